@@ -1,0 +1,1 @@
+"""The float side of neurodyn: networks, snnTorch capture, NIR, ONNX and the float simulator."""

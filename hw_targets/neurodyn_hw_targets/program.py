@@ -1,0 +1,175 @@
+"""The compiled network: integers for one target, in the terms of Lava's processes."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from neurodyn_exporters.files import PathLike
+from neurodyn_exporters.ops import Array, Reset, Shape
+from neurodyn_exporters.wiring import Wiring
+from neurodyn_hw_targets.target import Target
+
+BIAS = "bias line"
+"""A source of one line, on which the host sends a spike at every step."""
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """One neuron process. With D(x, d) = x * (4096 - d) / 4096, truncated toward zero:
+
+        u = wrap24(D(u, du + 1) + (a_in << 6))
+        v = clip(D(v, dv) + u + (bias_mant << bias_exp), +-(2**23 - 1))
+        s = v > (vth << 6)
+
+    The reset "zero" (v = 0 where s) with spikes as output is Lava's stock LIF. Anything else needs a
+    custom process, which applies the rule as `Neuron` describes it and clips v once, before s is taken.
+
+    Attributes:
+        du, dv, bias_mant, bias_exp: int32, one per neuron.
+        fires: False for a layer that only integrates. Its `vth` is the largest there is.
+        payload_shift: If set, the process sends clip(v >> payload_shift, +-payload_limit), not s.
+        depth_steps: How many steps this layer runs behind the float network.
+        scale: Per neuron, the state that stands for 1.0 in the float network.
+        membrane: The register that holds the float network's voltage.
+    """
+
+    name: str
+    shape: Shape
+    du: Array
+    dv: Array
+    vth: int
+    bias_mant: Array
+    bias_exp: Array
+    scale: Array
+    reset: Reset = "zero"
+    fires: bool = True
+    payload_shift: int | None = None
+    payload_limit: int = 1
+    depth_steps: int = 1
+    membrane: Literal["current", "voltage"] = "voltage"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def stock(self) -> bool:
+        return self.reset == "zero" and self.payload_shift is None
+
+
+@dataclass(frozen=True, eq=False)
+class SynapseGroup:
+    """One synapse process: a_in[t + 1 + delay_steps] += (wiring @ source[t]) << exponent.
+
+    Sums wrap at 32 bits, as Lava's do, and a negative exponent floors.
+
+    Attributes:
+        source: `INPUT`, `BIAS` or a population.
+        wiring: int16 mantissas that Lava keeps as they are: within +-255, and even if of mixed sign.
+        fine: Marks a second group, which refines the one before it at a lower exponent.
+        bit: If set, the source is this bit of the input's two's complement, sent as binary spikes.
+    """
+
+    source: str
+    target: str
+    wiring: Wiring
+    exponent: int = 0
+    delay_steps: int = 0
+    role: Literal["weights", "bias", "reset"] = "weights"
+    fine: bool = False
+    bit: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class InputFormat:
+    """The host sends clip(rint(float32(x) * float32(scale)), low, high)."""
+
+    shape: Shape
+    scale: float
+    low: int
+    high: int
+
+
+@dataclass(frozen=True, eq=False)
+class OutputFormat:
+    """The host returns float32(signal of `population`) * gain, reshaped. `gain` is float32, one per neuron."""
+
+    population: str
+    signal: Literal["spikes", "current", "voltage"]
+    gain: Array
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class Loss:
+    """One lossy step of the compiler.
+
+    Attributes:
+        error: For a leak, the largest change of a decay factor. Otherwise the largest rounding error, in
+            the float network's units.
+        zeroed: Weights that were not zero and now are.
+    """
+
+    layer: str
+    kind: Literal["weights", "bias", "reset", "leak", "input"]
+    detail: str
+    error: float
+    zeroed: int = 0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Program:
+    """Frozen integer parameters for one target, with their scales and a record of every lossy step."""
+
+    target: Target
+    input: InputFormat
+    populations: tuple[Population, ...]
+    groups: tuple[SynapseGroup, ...]
+    output: OutputFormat
+    calibrated: bool = True
+    losses: tuple[Loss, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def population(self, name: str) -> Population:
+        return next(population for population in self.populations if population.name == name)
+
+    @property
+    def latency_steps(self) -> int:
+        """Steps from an input to its effect on the output."""
+        return self.population(self.output.population).depth_steps
+
+    @property
+    def drain_steps(self) -> int:
+        """Steps of zero input that an open-loop run adds, so that every layer sees the last input."""
+        return max(population.depth_steps for population in self.populations)
+
+    @property
+    def stock_only(self) -> bool:
+        """Whether Lava's own processes suffice. A custom one would need microcode on a chip."""
+        return all(population.stock for population in self.populations)
+
+    @property
+    def host_work(self) -> tuple[str, ...]:
+        """What runs off the chip."""
+        work = ["input scaling and saturation"]
+        if any(group.bit for group in self.groups):
+            work.append("splitting the input into binary spikes")
+        if any(group.source == BIAS for group in self.groups):
+            work.append("the constant spikes that carry biases")
+        if self.output.signal != "spikes":
+            work.append(f"analog readout of {self.output.population!r}")
+        elif np.any(self.output.gain != 1):
+            work.append("output scaling")
+        return tuple(work)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write an `.npz` archive with no pickle, which `load_program` reads."""
+        from neurodyn_hw_targets.program_file import save_program
+
+        save_program(self, path, overwrite=overwrite)
+
+    def __repr__(self) -> str:
+        layers = ", ".join(f"{population.name}{list(population.shape)}" for population in self.populations)
+        return f"Program({self.target.name}: {layers}; latency {self.latency_steps} steps)"

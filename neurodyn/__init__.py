@@ -1,0 +1,1 @@
+"""Train spiking networks in snnTorch and check them in a chip's integer arithmetic."""

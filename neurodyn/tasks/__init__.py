@@ -1,0 +1,1 @@
+"""Evaluations that score any simulator."""
