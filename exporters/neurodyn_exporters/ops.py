@@ -23,10 +23,6 @@ def frozen(value: npt.ArrayLike, dtype: npt.DTypeLike = np.float32) -> Array:
     return array
 
 
-def _constant(value: float) -> Any:
-    return field(default_factory=lambda: frozen(value))
-
-
 @dataclass(frozen=True, eq=False)
 class _Op:
     """Fields annotated `Array` accept anything array-like and are kept as read-only float32."""
@@ -54,7 +50,7 @@ class Dense(_Op):
     """y = weight @ x + bias along the last axis. `weight` is (..., out, in); its leading axes broadcast."""
 
     weight: Array
-    bias: Array = _constant(0)
+    bias: Array = field(default_factory=lambda: frozen(0))
 
     def output_shape(self, shape: Shape) -> Shape:
         if self.weight.ndim < 2 or self.weight.shape[-1:] != shape[-1:]:
@@ -90,7 +86,7 @@ class Conv(_Op):
     padding: tuple[tuple[int, int], ...]
     dilation: Shape
     groups: int = 1
-    bias: Array = _constant(0)
+    bias: Array = field(default_factory=lambda: frozen(0))
 
     def output_shape(self, shape: Shape) -> Shape:
         if (
@@ -124,8 +120,8 @@ class Pool(_Op):
 class Scale(_Op):
     """y = scale * x + offset, broadcast. With the defaults, a node that only sums its inputs."""
 
-    scale: Array = _constant(1)
-    offset: Array = _constant(0)
+    scale: Array = field(default_factory=lambda: frozen(1))
+    offset: Array = field(default_factory=lambda: frozen(0))
 
     def output_shape(self, shape: Shape) -> Shape:
         self._require_broadcast(shape, "scale", "offset")
@@ -170,12 +166,12 @@ class Neuron(_Op):
     """
 
     beta: Array
-    threshold: Array = _constant(np.inf)
+    threshold: Array = field(default_factory=lambda: frozen(np.inf))
     reset: Reset = "none"
-    alpha: Array = _constant(0)
-    gain: Array = _constant(1)
-    drift: Array = _constant(0)
-    v_reset: Array = _constant(0)
+    alpha: Array = field(default_factory=lambda: frozen(0))
+    gain: Array = field(default_factory=lambda: frozen(1))
+    drift: Array = field(default_factory=lambda: frozen(0))
+    v_reset: Array = field(default_factory=lambda: frozen(0))
     emits: Literal["spikes", "voltage"] = "spikes"
 
     def output_shape(self, shape: Shape) -> Shape:

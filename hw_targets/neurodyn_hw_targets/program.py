@@ -94,7 +94,7 @@ class InputFormat:
 
 @dataclass(frozen=True, eq=False)
 class OutputFormat:
-    """The host returns float32(signal of `population`) * gain, reshaped. `gain` is float32, one per neuron."""
+    """The host returns float32(signal of `population`) * gain, reshaped; `gain` is float32 per neuron."""
 
     population: str
     signal: Literal["spikes", "current", "voltage"]

@@ -50,7 +50,7 @@ class Task(Protocol):
         """A few encoded training inputs, (time, batch, ...), from which to export a model."""
 
     def calibration(self, reference: Simulator) -> Array:
-        """Encoded inputs that are never scored, (time, batch, ...), at the full length of a sample or episode.
+        """Encoded (time, batch, ...) inputs, never scored, at the full length of a sample or episode.
 
         An environment collects them by letting `reference` play the training condition.
         """
@@ -66,4 +66,4 @@ class Task(Protocol):
         """
 
     def decide(self, output: Array) -> Array:
-        """The decisions that a (time, batch, ...) output stands for: (batch,), or (time, batch) if stateful."""
+        """The decisions in a (time, batch, ...) output: (batch,), or (time, batch) if stateful."""
