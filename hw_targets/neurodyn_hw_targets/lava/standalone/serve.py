@@ -1,0 +1,75 @@
+"""The worker: answers neurodyn's requests, on the socket that is its standard input, with run.py's code."""
+
+import os
+import platform
+import socket
+import time
+from importlib import metadata
+from typing import Any
+
+import import_lava  # noqa: F401
+from driver import Driver, LavaFailure
+from messages import receive, send
+from run import assemble, build
+
+HEARTBEAT_S = 0.1
+
+
+class Server:
+    """Each public method is a request. It takes arrays and options, and returns arrays."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self._driver: Any = None
+        self._last_heartbeat = 0.0
+
+    def load(self, arrays: list[Any], description: str, names: list[str]) -> list[Any]:
+        if self._driver:
+            self._driver.close()
+        program = assemble(description, dict(zip(names, arrays, strict=True)))
+        self._driver = Driver(program, build, self._heartbeat)
+        return []
+
+    def run(self, arrays: list[Any], signals: list[list[str]]) -> list[Any]:
+        traces, counts = self._driver.run(arrays[0], [tuple(signal) for signal in signals])
+        return [*traces, *counts]
+
+    def step(self, arrays: list[Any], signal: list[str], from_rest: bool) -> list[Any]:
+        if from_rest:
+            self._driver.rest()
+        return [self._driver.step(arrays[0], tuple(signal))]
+
+    def _heartbeat(self) -> None:
+        if time.monotonic() - self._last_heartbeat > HEARTBEAT_S:
+            self._last_heartbeat = time.monotonic()
+            send(self._stream, {"working": True})
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for name in ("lava-nc", "numpy", "scipy"):
+        try:
+            found[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            found[name] = "unknown"
+    return found
+
+
+def main() -> None:
+    stream = socket.socket(fileno=os.dup(0)).makefile("rwb")
+    server = Server(stream)
+    try:
+        send(stream, versions())
+        while True:
+            options, arrays = receive(stream)
+            send(stream, {}, getattr(server, options.pop("request"))(arrays, **options))
+    except LavaFailure as error:
+        send(stream, {"error": str(error)})
+    except Exception as error:
+        send(stream, {"error": f"{type(error).__name__}: {error}"})
+    finally:
+        os._exit(1)  # an ordinary exit waits for Lava's processes, which the supervisor is about to end
+
+
+if __name__ == "__main__":
+    main()
