@@ -6,13 +6,11 @@ from typing import Literal
 
 import numpy as np
 
+from neurodyn_exporters.circuit import BIAS as BIAS
 from neurodyn_exporters.files import PathLike
 from neurodyn_exporters.ops import Array, Reset, Shape
 from neurodyn_exporters.wiring import Wiring
 from neurodyn_hw_targets.target import Target
-
-BIAS = "bias line"
-"""A source of one line, on which the host sends a spike at every step."""
 
 
 @dataclass(frozen=True, eq=False)

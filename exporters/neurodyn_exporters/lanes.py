@@ -1,0 +1,191 @@
+"""Sixteen-lane vectors for Numba kernels.
+
+Numba's loop vectoriser keeps sums in memory and runs short layers mostly in its scalar remainder loop.
+These values stay in registers. They are plain LLVM vectors, which compile for any processor. Operators take
+two vectors, or a vector and then a scalar. Integer lanes are 32 bits wide and wrap. Nothing checks bounds.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 16
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile an entry point. Kernels never allocate, so reference counting is switched off."""
+    return _jit(function, cache=True, nogil=True)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call."""
+    return _jit(function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+def _jit(function: Callable[..., Any], **options: Any) -> Any:
+    options |= {"_nrt": False, "error_model": "numpy"}
+    return numba.njit(**options)(function)
+
+
+def _intrinsic(function: Callable[..., Any]) -> Any:
+    return intrinsic(function)
+
+
+class _Vector(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(name=f"Vector({dtype})")
+
+
+_INTS, _FLOATS, _MASK = _Vector(types.int32), _Vector(types.float32), _Vector(types.boolean)
+_LLVM = {
+    _INTS: ir.VectorType(ir.IntType(32), LANES),
+    _FLOATS: ir.VectorType(ir.FloatType(), LANES),
+    _MASK: ir.VectorType(ir.IntType(1), LANES),
+}
+
+
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: _Vector) -> None:
+        super().__init__(manager, vector, _LLVM[vector])
+
+
+register_model(_Vector)(_VectorModel)
+
+
+def _vector_of(dtype: Any) -> _Vector:
+    return _FLOATS if isinstance(dtype, types.Float) else _INTS
+
+
+def _coerce(context: Any, builder: Any, value: Any, kind: Any, vector: _Vector) -> Any:
+    """A vector as it is, or a scalar in every lane."""
+    if isinstance(kind, _Vector):
+        return value
+    scalar = context.cast(builder, value, kind, vector.dtype)
+    first = builder.insert_element(ir.Constant(_LLVM[vector], ir.Undefined), scalar, cgutils.int32_t(0))
+    return builder.shuffle_vector(first, first, ir.Constant(_LLVM[_INTS], None))
+
+
+def _address(context: Any, builder: Any, array: Any, data: Any, index: Any) -> tuple[Any, Any]:
+    stored = ir.VectorType(context.get_data_type(array.dtype), LANES)
+    start = builder.gep(context.make_array(array)(context, builder, data).data, [index])
+    return builder.bitcast(start, stored.as_pointer()), stored
+
+
+@_intrinsic
+def load(typing: Any, array: Any, index: Any) -> Any:
+    """The lanes from flat `index` of a contiguous float32, int32 or int16 array."""
+    vector = _vector_of(array.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address, stored = _address(context, builder, array, *args)
+        value = builder.load(address, align=1, typ=stored)
+        return value if stored == _LLVM[vector] else builder.sext(value, _LLVM[vector])
+
+    return vector(array, types.intp), emit
+
+
+@_intrinsic
+def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write a vector, or one scalar in every lane, from flat `index` of a float32 or int32 array."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address, _ = _address(context, builder, array, args[0], args[1])
+        builder.store(_coerce(context, builder, args[2], value, _vector_of(array.dtype)), address, align=1)
+
+    return types.none(array, types.intp, value), emit
+
+
+@_intrinsic
+def filled(typing: Any, array: Any, scalar: Any) -> Any:
+    """`scalar` in every lane, of the kind that `array` loads as."""
+    vector = _vector_of(array.dtype)
+    return vector(array, scalar), lambda context, builder, _, a: _coerce(
+        context, builder, a[1], scalar, vector
+    )
+
+
+@_intrinsic
+def where(typing: Any, mask: Any, chosen: Any, other: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(args[0], args[1], _coerce(context, builder, args[2], other, chosen))
+
+    return chosen(mask, chosen, other), emit
+
+
+@_intrinsic
+def bits(typing: Any, mask: Any) -> Any:
+    """A mask as an integer, with lane 0 in the lowest bit."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(builder.bitcast(args[0], ir.IntType(LANES)), ir.IntType(64))
+
+    return types.int64(mask), emit
+
+
+@_intrinsic
+def count_ones(typing: Any, value: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, _, args: builder.ctpop(args[0])
+
+
+@_intrinsic
+def lowest_one(typing: Any, value: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, _, args: builder.cttz(args[0], cgutils.true_bit)
+
+
+@_intrinsic
+def rounded(typing: Any, floats: Any) -> Any:
+    """To the nearest whole number, ties to even."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(_LLVM[_FLOATS], [_LLVM[_FLOATS]])
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, f"llvm.rint.v{LANES}f32"), args
+        )
+
+    return _FLOATS(floats), emit
+
+
+@_intrinsic
+def to_ints(typing: Any, floats: Any) -> Any:
+    return _INTS(floats), lambda context, builder, _, args: builder.fptosi(args[0], _LLVM[_INTS])
+
+
+def _define(function: Any, on_ints: str, on_floats: str | None = None) -> None:
+    """Give vectors an operator, from the names of llvmlite's instructions or a comparison's symbol."""
+
+    @_intrinsic
+    def apply(typing: Any, left: Any, right: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            operands = args[0], _coerce(context, builder, args[1], right, left)
+            if on_ints[0].isalpha():
+                return getattr(builder, (on_floats or "") if left == _FLOATS else on_ints)(*operands)
+            return (builder.fcmp_unordered if left == _FLOATS else builder.icmp_signed)(on_ints, *operands)
+
+        return (left if on_ints[0].isalpha() else _MASK)(left, right), emit
+
+    def select(left: Any, right: Any) -> Any:
+        def implementation(left: Any, right: Any) -> Any:
+            return apply(left, right)
+
+        return implementation if isinstance(left, _Vector) else None
+
+    overload(function, jit_options={"forceinline": True, "_nrt": False})(select)
+
+
+_define(operator.add, "add", "fadd")
+_define(operator.sub, "sub", "fsub")
+_define(operator.mul, "mul", "fmul")
+_define(operator.and_, "and_")
+_define(operator.or_, "or_")
+_define(operator.lshift, "shl")
+_define(operator.rshift, "ashr")
+_define(operator.gt, ">")  # float comparisons are true for NaN
+_define(operator.lt, "<")
+_define(operator.ne, "!=")

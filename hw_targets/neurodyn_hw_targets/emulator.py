@@ -1,0 +1,233 @@
+"""The fast integer simulator: Lava's fixed-point arithmetic, bit for bit, with the widths checked."""
+
+import math
+import warnings
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from neurodyn_exporters import engine
+from neurodyn_exporters.errors import InputError
+from neurodyn_exporters.kernel_simulator import Job, KernelSimulator, Tally
+from neurodyn_exporters.lanes import (
+    LANES,
+    bits,
+    count_ones,
+    filled,
+    inlined,
+    kernel,
+    load,
+    rounded,
+    store,
+    to_ints,
+    where,
+)
+from neurodyn_exporters.layout import FIRST_LAYER, INPUT_SOURCE, Connection, Plan, State, lay_out, table
+from neurodyn_exporters.ops import Array
+from neurodyn_exporters.simulator import Result, as_input, require_finite
+from neurodyn_hw_targets.host import decode
+from neurodyn_hw_targets.program import Population, Program
+from neurodyn_hw_targets.target import ACTIVATION_SHIFT, DECAY_BITS, STATE_BITS
+
+OVERFLOWS = ("accumulator", "current", "voltage", "payload")
+_SIGNALS = ("spikes", "current", "voltage")
+_UNITY = 1 << DECAY_BITS
+_HALF_RANGE = 1 << (STATE_BITS - 1)
+
+
+class _Chip(NamedTuple):
+    layers: Array
+    keep_u: Array
+    keep_v: Array
+    bias: Array
+    threshold: Array
+    input: Array  # scale, low, high
+    limits: Array  # largest accumulator, largest state, steps to drain
+
+
+class Emulator(KernelSimulator):
+    """Runs a program as Lava would, event-driven and threaded over the batch, and counts overflows.
+
+    Results do not depend on the batch size or on `threads`.
+    """
+
+    _dtype = np.int32
+
+    def __init__(self, program: Program, *, threads: int | None = None) -> None:
+        if not isinstance(program, Program):
+            raise InputError(f"Emulator takes a Program, not a {type(program).__name__}; see compile")
+        self.program, self.latency_steps = program, program.latency_steps
+        populations, target = program.populations, program.target
+        connections = [
+            Connection(g.source, g.target, g.wiring, 1 + g.delay_steps, g.exponent, g.bit)
+            for g in program.groups
+        ]
+        layout = lay_out(
+            math.prod(program.input.shape), {p.name: p.size for p in populations}, connections, np.int16
+        )
+        widths = [(1 << (width - 1)) - 1 for width in (target.accumulator_bits, target.state_bits)]
+        self._chip = _Chip(
+            table("rule fires shift payload_limit depth signal", [self._describe(p) for p in populations]),
+            layout.spread({p.name: _UNITY - 1 - p.du for p in populations}, np.int32),
+            layout.spread({p.name: _UNITY - p.dv for p in populations}, np.int32),
+            layout.spread({p.name: p.bias_mant << p.bias_exp for p in populations}, np.int32),
+            layout.spread({p.name: p.vth << ACTIVATION_SHIFT for p in populations}, np.int32),
+            np.array([program.input.scale, program.input.low, program.input.high], np.float32),
+            np.array([*widths, program.drain_steps]),
+        )
+        super().__init__(layout, program.input.shape, program.output.population, threads)
+
+    def _describe(self, p: Population) -> tuple[int, ...]:
+        output = self.program.output
+        signal = _SIGNALS.index(output.signal) if p.name == output.population else -1
+        shift = -1 if p.payload_shift is None else p.payload_shift
+        return engine.RULES[p.reset], p.fires, shift, p.payload_limit, p.depth_steps, signal
+
+    def run(self, x: npt.ArrayLike, *, record: bool = False) -> Result:
+        # The kernel counts NaN as clipped, which saves a pass over clean input.
+        x = as_input(x, self._input_shape, ("time", "batch"), check_finite=False)
+        result, counts = self._run(x, record)
+        (clipped, *_), *layers = np.sum(counts, axis=0).tolist()
+        if clipped:
+            require_finite(x)
+            if not self.program.calibrated:
+                warnings.warn(
+                    f"{clipped} input values were clipped; compile with calibration data", stacklevel=2
+                )
+        overflows = {
+            name: {kind: count for kind, count in zip(OVERFLOWS, layer, strict=True) if count}
+            for name, layer in zip(self._layers, layers, strict=True)
+            if any(layer)
+        }
+        return replace(result, clipped_inputs=clipped, overflows=overflows)
+
+    def _advance(self, job: Job, state: State, tally: Tally, first: int, end: int, step: int) -> None:
+        _emulate(self._layout.plan, self._chip, job, state, tally, first, end, step)
+
+    def _extra(self) -> Array:
+        """Clipped inputs in the first row, then each layer's overflows."""
+        return np.zeros((1 + len(self._layers), len(OVERFLOWS)), np.int64)
+
+    def _decode(self, signal: Array) -> Array:
+        return decode(self.program.output, signal)
+
+
+@kernel
+def _emulate(
+    plan: Plan, chip: _Chip, job: Job, state: State, tally: Tally, first: int, end: int, resume: int
+) -> None:
+    steps, batch, _ = job.x.shape
+    open_loop = resume < 0
+    for sample in range(first, end):
+        row = 0 if open_loop else sample
+        if resume <= 0:
+            engine.begin_sample(plan, state, row)
+        for t in range(steps + chip.limits[2] if open_loop else steps):
+            step = max(resume, 0) + t
+            _send_input(plan, chip, job, state, tally, row, step, t * batch + sample if t < steps else -1)
+            for number in range(len(chip.layers)):
+                shown = t - chip.layers[number].depth if open_loop else t
+                frame = shown * batch + sample if 0 <= shown < steps else -1
+                _update(plan, chip, job, state, tally, number, row, step, frame)
+
+
+@inlined
+def _send_input(
+    plan: Plan, chip: _Chip, job: Job, state: State, tally: Tally, row: int, step: int, frame: int
+) -> None:
+    """`host.encode`, fused with the search for events. A negative `frame` sends nothing."""
+    source, inputs, clipped = plan.sources[INPUT_SOURCE], job.x.shape[2], 0
+    scale, low, high = chip.input[0], chip.input[1], chip.input[2]
+    tail = engine.event_list(state, row, source, step)
+    for slot in range(0, inputs if frame >= 0 else 0, LANES):
+        values = rounded(engine.input_lanes(job.x, frame * inputs + slot, inputs - slot, tally.spare) * scale)
+        clipped += count_ones(bits((values < low) | (values > high)))
+        values = where(values > high, filled(job.x, high), where(values < low, filled(job.x, low), values))
+        tail = engine.emit(plan, state, tail, slot, to_ints(values))
+    engine.close_events(state, row, source, step, tail)
+    tally.extra[0, 0] += clipped
+
+
+@inlined
+def _decay(value: Any, keep: Any) -> Any:
+    """value * keep / 4096, truncated toward zero. The product is split so that it stays within 32 bits."""
+    toward_zero = (value >> 31) & (_UNITY - 1)
+    return (value >> DECAY_BITS) * keep + (((value & (_UNITY - 1)) * keep + toward_zero) >> DECAY_BITS)
+
+
+@inlined
+def _wrap(current: Any) -> Any:
+    """Lava wraps once only, and into (-2**23, 2**23]."""
+    raised = where(current < 1 - _HALF_RANGE, current + 2 * _HALF_RANGE, current)
+    return where(current > _HALF_RANGE, current - 2 * _HALF_RANGE, raised)
+
+
+@inlined
+def _clip(value: Any, limit: int) -> Any:
+    return where(value > limit, (value & 0) + limit, where(value < -limit, (value & 0) - limit, value))
+
+
+@inlined
+def _beyond(value: Any, limit: int) -> Any:
+    return bits((value > limit) | (value < -limit))
+
+
+@inlined
+def _update(
+    plan: Plan,
+    chip: _Chip,
+    job: Job,
+    state: State,
+    tally: Tally,
+    number: int,
+    row: int,
+    step: int,
+    frame: int,
+) -> None:
+    """Advance one population. Steps with a negative `frame` are neither counted nor shown."""
+    layer, kind = plan.sources[FIRST_LAYER + number], chip.layers[number]
+    rule, fires, shift, payload_limit, signal = (
+        kind.rule,
+        kind.fires,
+        kind.shift,
+        kind.payload_limit,
+        kind.signal,
+    )
+    start, accumulator_limit, state_limit = layer.start, chip.limits[0], chip.limits[1]
+    engine.gather(plan, state, row, layer, step, tally.sums)
+    tail = engine.event_list(state, row, layer, step)
+    for offset in range(0, layer.width, LANES):
+        slot = start + offset
+        at = row * state.voltage.shape[1] + slot
+        drive, old, threshold = load(tally.sums, offset), load(state.voltage, at), load(chip.threshold, slot)
+        unwrapped = _decay(load(state.current, at), load(chip.keep_u, slot)) + (drive << ACTIVATION_SHIFT)
+        current, decayed = _wrap(unwrapped), _decay(old, load(chip.keep_v, slot))
+        unclipped = engine.integrate(rule, old, decayed, current + load(chip.bias, slot), threshold)
+        peak = _clip(unclipped, _HALF_RANGE - 1)
+        voltage = engine.after_spike(rule, old, peak, threshold, filled(tally.sums, 0))
+        spikes = where(peak > threshold, filled(tally.sums, 1), 0)
+        store(tally.sums, offset, 0)
+        store(state.current, at, current)
+        store(state.voltage, at, voltage)
+        tail = engine.emit(
+            plan, state, tail, slot, spikes if shift < 0 else _clip(voltage >> shift, payload_limit)
+        )
+        if frame < 0:
+            continue
+        store(tally.spikes, slot, load(tally.spikes, slot) + spikes)
+        engine.record(job.traces, frame, slot, spikes, current, voltage)
+        if signal >= 0:
+            shown = spikes if signal == 0 else current if signal == 1 else voltage
+            store(job.output, frame * job.output.shape[2] + offset, shown)
+        over = (
+            bits((drive > accumulator_limit) | (drive < -accumulator_limit - 1)),
+            _beyond(unwrapped, state_limit),
+            _beyond(unclipped, state_limit) | (0 if fires else bits(peak > threshold)),
+            0 if shift < 0 else _beyond(voltage >> shift, payload_limit),
+        )
+        if over[0] | over[1] | over[2] | over[3]:
+            for kind_number in range(len(over)):
+                tally.extra[1 + number, kind_number] += count_ones(over[kind_number])
+    engine.close_events(state, row, layer, step, tail)
