@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from neurodyn.encoders import name_of
+from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.ops import Array
 from neurodyn_exporters.simulator import Simulator
 
@@ -67,3 +69,21 @@ class Task(Protocol):
 
     def decide(self, output: Array) -> Array:
         """The decisions in a (time, batch, ...) output: (batch,), or (time, batch) if stateful."""
+
+
+def require_condition(task: Task, condition: str | None, limit: int | None = None) -> str:
+    """The condition to evaluate: by default the training condition."""
+    if limit is not None and limit < 1:
+        raise InputError(f"{task.name}: the limit must be at least 1, not {limit}")
+    if condition is not None and condition not in task.conditions:
+        raise InputError(f"{task.name} has no condition {condition!r}; it has {', '.join(task.conditions)}")
+    return task.conditions[0] if condition is None else condition
+
+
+def describe_host_work(normalisation: object, encoder: object, readout: object) -> tuple[str, ...]:
+    steps = (
+        None if normalisation is None else "normalisation",
+        None if encoder is None else f"encoder ({name_of(encoder)})",
+        f"readout ({name_of(readout)})",
+    )
+    return tuple(step for step in steps if step)

@@ -1,0 +1,1 @@
+"""Samples from arrays, datasets and files."""

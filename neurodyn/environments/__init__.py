@@ -1,0 +1,1 @@
+"""Environments, and the running of many episodes at once."""

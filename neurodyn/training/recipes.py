@@ -1,0 +1,113 @@
+"""`train`: a task, a default model and tuned settings, from one name or file."""
+
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from neurodyn.data.files import read_data
+from neurodyn.data.table import Columns, Label
+from neurodyn.encoders import Encoder, Static
+from neurodyn.models import Architecture
+from neurodyn.runs import Kind, Run, RunSettings
+from neurodyn.tasks.builtin import cartpole, digits, fitted
+from neurodyn.tasks.classification import Classification
+from neurodyn.tasks.control import Control
+from neurodyn.training.settings import ClassifierSettings, History, ReinforceSettings
+from neurodyn_exporters.errors import InputError
+from neurodyn_exporters.files import PathLike
+
+if TYPE_CHECKING:
+    from torch import nn
+
+TrainerSettings = ClassifierSettings | ReinforceSettings
+MODEL_OPTIONS = ("hidden", "beta", "spiking_output")
+
+
+class _Recipe(NamedTuple):
+    task: Classification | Control
+    architecture: Architecture
+    settings: TrainerSettings
+    classes: tuple[str, ...] | None = None
+    columns: Columns | None = None
+
+
+def train(
+    task: PathLike, *, seed: int = 0, label: Label = None, encoder: Encoder | None = None, **overrides: Any
+) -> Run:
+    """Train a default model on "digits", "cartpole" or a data file.
+
+    Args:
+        label: A table's label column, by name or position.
+        encoder: Replaces the task's own.
+        overrides: `hidden`, `beta`, `spiking_output`, or any field of the trainer's settings.
+    """
+    ClassifierSettings(seed=seed)
+    recipe = _recipe(task, seed, label, encoder)
+    architecture, settings = _overridden(recipe, {"seed": seed, **overrides})
+    model = architecture.build(seed)
+    history = train_model(model, recipe.task, settings)
+    kind: Kind = "cartpole" if isinstance(recipe.task, Control) else "classification"
+    record = RunSettings(kind, recipe.task.name, seed, architecture, settings, recipe.classes, recipe.columns)
+    return Run(record, recipe.task, model, history)
+
+
+def train_model(
+    model: "nn.Module", task: Classification | Control, settings: TrainerSettings | None = None
+) -> History:
+    """Train any snnTorch model in place, from its current weights, with the trainer that suits the task."""
+    if isinstance(task, Control) and not isinstance(settings, ClassifierSettings):
+        from neurodyn.training.reinforce import reinforce
+
+        return reinforce(model, task, settings)
+    if isinstance(task, Classification) and not isinstance(settings, ReinforceSettings):
+        from neurodyn.training.classifier import train_classifier
+
+        return train_classifier(model, task, settings)
+    raise InputError(
+        f"cannot train a {type(task).__name__} with {type(settings).__name__}; a Classification takes "
+        "ClassifierSettings and a Control takes ReinforceSettings"
+    )
+
+
+def _recipe(source: PathLike, seed: int, label: Label, encoder: Encoder | None) -> _Recipe:
+    if not (isinstance(source, str) and source in BUILT_IN):
+        return _from_file(source, seed, label, encoder)
+    if label is not None:
+        raise InputError(f"{source} has no label column to choose; leave it out")
+    return BUILT_IN[source](seed, encoder)
+
+
+def _digits(seed: int, encoder: Encoder | None) -> _Recipe:
+    task = digits(seed, encoder)
+    architecture = Architecture(task.sample().shape[2:], (128,), 10)
+    return _Recipe(task, architecture, ClassifierSettings(), tuple("0123456789"))
+
+
+def _cartpole(seed: int, encoder: Encoder | None) -> _Recipe:
+    task = cartpole(seed, encoder)
+    architecture = Architecture(task.sample().shape[2:], (64,), task.action_count, 0.5, spiking_output=False)
+    return _Recipe(task, architecture, ReinforceSettings(target_return=199))
+
+
+BUILT_IN = {"digits": _digits, "cartpole": _cartpole}
+
+
+def _from_file(path: PathLike, seed: int, label: Label, encoder: Encoder | None) -> _Recipe:
+    if isinstance(path, str) and path.isidentifier():
+        raise InputError(f"there is no task {path!r}; choose {', '.join(BUILT_IN)}, or a .csv or .npz file")
+    file = read_data(path, label)
+    classes = file.classes()
+    if encoder is None and len(file.x.shape) == 2:
+        encoder = Static()
+    task = fitted(file.samples(classes), encoder, file.path.name, seed)
+    architecture = Architecture(task.sample().shape[2:], (128,), len(classes))
+    return _Recipe(task, architecture, ClassifierSettings(), classes, file.columns)
+
+
+def _overridden(recipe: _Recipe, overrides: dict[str, Any]) -> tuple[Architecture, TrainerSettings]:
+    known = (*MODEL_OPTIONS, *(field.name for field in fields(recipe.settings)))
+    if unknown := [name for name in overrides if name not in known]:
+        raise InputError(f"{recipe.task.name} has no setting {unknown[0]!r}; it has {', '.join(known)}")
+    model = {name: overrides.pop(name) for name in MODEL_OPTIONS if name in overrides}
+    if "hidden" in model:
+        model["hidden"] = (model["hidden"],) if isinstance(model["hidden"], int) else tuple(model["hidden"])
+    return replace(recipe.architecture, **model), replace(recipe.settings, **overrides)

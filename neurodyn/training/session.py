@@ -1,0 +1,77 @@
+"""What the trainers share: a device, private randomness and a guarded update."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import cast
+
+import torch
+from torch import nn
+
+from neurodyn.acceleration import accelerate
+from neurodyn_exporters.errors import InputError
+
+MAX_GRADIENT_NORM = 1.0
+
+Forward = Callable[[torch.Tensor], torch.Tensor]
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """Seed torch's generators inside the block, and leave the caller's random stream as it was."""
+    gpus = [device] if device is not None and device.type == "cuda" else []
+    with torch.random.fork_rng(gpus):
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(seed)
+        yield
+
+
+@contextmanager
+def session(model: nn.Module, device_name: str, seed: int) -> Iterator[torch.device]:
+    """Train on a device, then return the model to its own device and modes."""
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise InputError("the model has no parameters to train")
+    device, home = _device(device_name), next(model.parameters()).device
+    modes = {module: module.training for module in model.modules()}
+    try:
+        model.to(device).train()
+        with seeded(seed, device), torch.enable_grad():
+            yield device
+    finally:
+        model.zero_grad()
+        model.to(home)
+        for module, training in modes.items():
+            module.training = training
+
+
+def over_time(model: nn.Module) -> Forward:
+    """The model's first output for a whole (time, batch, ...) sequence, from rest."""
+    fast = accelerate(model)
+
+    def forward(x: torch.Tensor) -> torch.Tensor:
+        output = fast(x)
+        return cast(torch.Tensor, output[0] if isinstance(output, tuple) else output)
+
+    return forward
+
+
+def descend(optimiser: torch.optim.Optimizer, loss: torch.Tensor) -> None:
+    """One update, with the gradient's norm clipped."""
+    optimiser.zero_grad()
+    loss.backward()
+    parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
+    if not nn.utils.clip_grad_norm_(parameters, MAX_GRADIENT_NORM).isfinite():
+        raise InputError(
+            "training diverged: the gradient is not finite; lower the learning rate or the inputs"
+        )
+    optimiser.step()
+
+
+def _device(name: str) -> torch.device:
+    try:
+        return torch.empty(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(
+            f"device {name!r} cannot be used ({str(error).splitlines()[0][:80]}); use 'cpu'"
+        ) from None

@@ -1,0 +1,65 @@
+"""What the trainers can be told, and what they report."""
+
+from dataclasses import dataclass
+
+from neurodyn.validation import require_between, require_count, require_number
+
+History = list[dict[str, float]]
+
+
+@dataclass(frozen=True)
+class ClassifierSettings:
+    """Cross-entropy on the readout, by AdamW with a cosine decay of the learning rate.
+
+    Attributes:
+        epochs: By default 10, or as many as make 1,000 updates if that is more.
+        noise: The standard deviation of Gaussian noise added to normalised features before the encoder.
+            It widens the margins that rounding has to cross. Sequences with no encoder get none.
+        logit_scale: Multiplies the readout. By default 8 / steps for `sum_over_time`, and otherwise 1.
+    """
+
+    epochs: int | None = None
+    batch_size: int = 64
+    learning_rate: float = 5e-3
+    weight_decay: float = 0.05
+    noise: float = 0.2
+    logit_scale: float | None = None
+    seed: int = 0
+    device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        require_count(self, "batch_size", *["epochs"] * (self.epochs is not None))
+        require_count(self, "seed", least=0)
+        require_number(self, "learning_rate", *["logit_scale"] * (self.logit_scale is not None), above=0)
+        require_between(self, "weight_decay", "noise")
+
+
+@dataclass(frozen=True)
+class ReinforceSettings:
+    """REINFORCE by Adam, with the mean return from the same step of the other episodes as its baseline.
+
+    Attributes:
+        updates: The most updates to make.
+        episodes: Episodes per update, and per validation.
+        target_return: Stop once both the sampled and the greedy policy average this much.
+        validate_every: Updates between greedy validations. The best validated weights are kept.
+        latency_steps: How late a stateful policy acts. By default, as late as on the chip.
+    """
+
+    updates: int = 200
+    episodes: int = 64
+    learning_rate: float = 1e-2
+    discount: float = 0.99
+    target_return: float | None = None
+    validate_every: int = 10
+    latency_steps: int | None = None
+    seed: int = 0
+    device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        require_count(self, "updates", "validate_every")
+        require_count(self, "episodes", least=2)
+        require_count(self, "seed", *["latency_steps"] * (self.latency_steps is not None), least=0)
+        require_number(self, "learning_rate", above=0)
+        require_number(self, *["target_return"] * (self.target_return is not None))
+        require_between(self, "discount", high=1)
