@@ -1,0 +1,191 @@
+"""Write a `Network` as a standard NIR file."""
+
+import warnings
+from dataclasses import dataclass, field
+from itertools import pairwise
+from urllib.parse import quote
+
+import nir
+import numpy as np
+
+from neurodyn_exporters.errors import ExportError
+from neurodyn_exporters.files import PathLike, atomic_write
+from neurodyn_exporters.network import INPUT, Edge, Network, Node
+from neurodyn_exporters.nir_file import (
+    MAX_EDGES,
+    MAX_FILE_NODES,
+    MAX_FILE_VALUES,
+    Record,
+    naming,
+    require_within,
+)
+from neurodyn_exporters.nir_forms import standard_form
+from neurodyn_exporters.nir_graph import FlatGraph, Link, digraph, feedback_links, loop_numbers, unused_name
+from neurodyn_exporters.nir_metadata import exact_metadata, graph_metadata, reset_metadata
+from neurodyn_exporters.nir_neurons import RESETTING
+from neurodyn_exporters.ops import Neuron, Reshape, Shape
+
+
+class PortabilityWarning(UserWarning):
+    """A saved file is exact in neurodyn, but other tools will misread some of its nodes."""
+
+
+def save_nir(network: Network, path: PathLike, *, portable: bool = False, overwrite: bool = False) -> None:
+    """Write a file that `nir.read` opens and that `load` reads back to the same bits.
+
+    Nodes that other tools will misread get a `PortabilityWarning`; with `portable` they are refused.
+    """
+    misread = _listed(misread_nodes(network))
+    if misread and portable:
+        raise ExportError(
+            f"other tools would misread {misread}; change them, or drop --portable (portable=True)"
+        )
+    graph = nir.dict2NIRNode(_tree(network))
+    with atomic_write(path, overwrite=overwrite) as draft:
+        nir.write(draft, graph)
+    if misread:
+        warnings.warn(f"{path}: other tools will misread {misread}", PortabilityWarning, stacklevel=2)
+
+
+def misread_nodes(network: Network) -> dict[str, str]:
+    """Why each node, by name, would not run the same in a tool that reads only standard NIR."""
+    reasons = {node.name: _obstacle(node, _input_shape(network, node), network.dt) for node in network.nodes}
+    return {name: reason for name, reason in reasons.items() if reason}
+
+
+def _obstacle(node: Node, shape: Shape, dt: float) -> str | None:
+    op, chain = node.op, _chain(node, shape, dt)
+    if isinstance(op, Neuron) and chain[0]["type"] in RESETTING:
+        if op.emits == "voltage":
+            return "NIR's neurons that reset give spikes, not their voltage"
+        if op.reset not in ("zero", "zero-next-step"):
+            return f"NIR has no {op.reset!r} reset, so they reset to zero"
+    if isinstance(op, Reshape) and any(_inserts_axis(record) for record in chain):
+        return "NIR has no node that splits or adds an axis"
+    for record in chain:
+        if record["type"] == "Conv2d" and record["weight"].ndim > 4:
+            return "NIR's windows slide along at most two axes"
+        if record["type"] in ("Affine", "Linear") and record["weight"].ndim > 2:
+            return "they apply weights to flat input only"
+    return None
+
+
+def _inserts_axis(record: Record) -> bool:
+    if record["type"] != "Flatten":
+        return False
+    return bool(record["end_dim"] < -1 or 0 <= record["end_dim"] < record["start_dim"])
+
+
+def _listed(reasons: dict[str, str]) -> str:
+    names: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        names.setdefault(reason, []).append(repr(name))
+    return "; ".join(f"{', '.join(group)} ({reason})" for reason, group in names.items())
+
+
+def _input_shape(network: Network, node: Node) -> Shape:
+    return network.shapes[node.inputs[0].source]
+
+
+def _chain(node: Node, shape: Shape, dt: float) -> list[Record]:
+    with naming(node.name):
+        return standard_form(node.op, shape, dt)
+
+
+@dataclass
+class _Draft:
+    """A NIR graph being built. `first` and `last` are the ends of each network node's chain."""
+
+    graph: FlatGraph = field(default_factory=FlatGraph)
+    first: dict[str, str] = field(default_factory=dict)
+    last: dict[str, str] = field(default_factory=dict)
+
+
+def _tree(network: Network) -> Record:
+    draft = _Draft()
+    graph = draft.graph
+    draft.last[INPUT] = graph.add(INPUT, {"type": "Input", "shape": np.array(network.input_shape)})
+    # Claimed first, so that no added node takes the name of one of the network's.
+    names = [graph.add(_link_name(node.name), {}) for node in network.nodes]
+    for position, name in enumerate(names):
+        _add_chain(draft, network, position, name)
+    implied = _implied_delays(network)
+    for node in network.nodes:
+        _connect(draft, network, node, implied)
+    port = {"type": "Output", "shape": np.array(network.output_shape)}
+    output = graph.add("output", port, [Edge(draft.last[network.output])])
+    edges = [(edge.source, name) for name, inputs in graph.inputs.items() for edge in inputs]
+    _require_readable(graph, len(edges))
+    # nir's type check would add ports in an order that varies between runs.
+    metadata = graph_metadata(network, output)
+    return {
+        "type": "NIRGraph",
+        "nodes": graph.records,
+        "edges": edges,
+        "metadata": metadata,
+        "type_check": False,
+    }
+
+
+def _link_name(name: str) -> str:
+    """HDF5 reads "/" as a path and "." as the group itself."""
+    return unused_name("".join(c if c.isprintable() and c != "/" else _escaped(c) for c in name), ("", "."))
+
+
+def _escaped(character: str) -> str:
+    return quote(character, safe="", errors="surrogatepass")
+
+
+def _add_chain(draft: _Draft, network: Network, position: int, name: str) -> None:
+    node, graph = network.nodes[position], draft.graph
+    shape = _input_shape(network, node)
+    chain = _chain(node, shape, network.dt)
+    main = chain[0] if isinstance(node.op, Neuron) else chain[-1]
+    graph.records[name] = main
+    parts = [name if part is main else graph.add(f"{name}_part{n}", part) for n, part in enumerate(chain)]
+    for before, after in pairwise(parts):
+        graph.inputs[after].append(Edge(before))
+    main["metadata"] = exact_metadata(node, position, shape, parts, main)
+    if isinstance(node.op, Neuron) and main["type"] in RESETTING:
+        main["metadata"] |= reset_metadata(node.op)
+    draft.first[node.name], draft.last[node.name] = parts[0], parts[-1]
+
+
+def _implied_delays(network: Network) -> set[Link]:
+    """The one-step delays to leave unwritten. Other tools add a step to every loop, and so does `load`."""
+    inputs = {INPUT: (), **{node.name: node.inputs for node in network.nodes}}
+    loop = loop_numbers(digraph(inputs, delayed=True))
+    links = {
+        (edge.source, name)
+        for name, edges in inputs.items()
+        for edge in edges
+        if edge.delay_steps == 1 and loop[edge.source] == loop[name] and _is_sole(edge, edges)
+    }
+    bare = {
+        name: [Edge(e.source) if (e.source, name) in links else e for e in inputs[name]] for name in inputs
+    }
+    neurons = {node.name for node in network.nodes if isinstance(node.op, Neuron)}
+    return links if feedback_links(INPUT, bare, neurons) == links else set()
+
+
+def _is_sole(edge: Edge, edges: tuple[Edge, ...]) -> bool:
+    return sum(other.source == edge.source for other in edges) == 1
+
+
+def _connect(draft: _Draft, network: Network, node: Node, implied: set[Link]) -> None:
+    target = draft.first[node.name]
+    inputs = draft.graph.inputs[target]
+    for source, delay_steps in node.inputs:
+        edge, steps = Edge(draft.last[source]), 0 if (source, node.name) in implied else delay_steps
+        if steps or edge in inputs:  # NIR allows an edge only once, so a repeat goes through a delay of 0.
+            delay = {"type": "Delay", "delay": np.broadcast_to(steps * network.dt, network.shapes[source])}
+            edge = Edge(draft.graph.add(f"{target}_delay{len(inputs)}", delay, [edge]))
+        inputs.append(edge)
+
+
+def _require_readable(graph: FlatGraph, edges: int) -> None:
+    groups = [group for record in graph.records.values() for group in (record, record.get("metadata", {}))]
+    values = sum(np.size(value) for group in groups for value in group.values())
+    require_within(values + 2 * edges, MAX_FILE_VALUES, "values in the NIR file")
+    require_within(len(graph.records), MAX_FILE_NODES, "nodes in the NIR file")
+    require_within(edges, MAX_EDGES, "edges in the NIR file")
