@@ -115,7 +115,7 @@ EVENTS = np.zeros(5, [("x", int), ("t", int)])
         (lambda: Classification(X[:0]), "no empty axis"),
         (lambda: Classification(iter(X)), "len"),
         (
-            lambda: Classification(np.where(X == X[7, 1, 2], np.nan, X), calibration=X),
+            lambda: Classification(np.where(X[7, 1, 2] == X, np.nan, X), calibration=X),
             r"sample 7 .* \(1, 2\)",
         ),
         (lambda: Classification([(EVENTS, 0)] * 3), "ToFrame"),

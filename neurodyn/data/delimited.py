@@ -14,6 +14,7 @@ from neurodyn_exporters.errors import InputError
 
 HEAD_LINES = 200
 DELIMITERS = "\t;,| "
+LABEL_NAMES = ("label", "labels", "class", "target", "y")
 MISSING = frozenset({"", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none"})
 DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 THOUSANDS_COMMA = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
@@ -47,7 +48,7 @@ class Sheet:
             for cell in row.cells
             if "," in cell
         )
-        self.names = self._header(rows)
+        self.names = self._header(rows[0])
         self.head = [self._fitted(row) for row in rows[self.names is not None :] if not _is_comment(row)]
         if not self.head:
             raise InputError(f"{path} has a header but no rows of data")
@@ -88,24 +89,28 @@ class Sheet:
     def title(self, column: int) -> str:
         return f"column {self.names[column]!r}" if self.names and self.names[column] else f"column {column}"
 
-    def _header(self, rows: list[Row]) -> list[str] | None:
-        """The first row, if it has words above numbers, or numbers the columns from 0 as pandas does."""
-        first = [rows[0].cells[0].lstrip("# "), *rows[0].cells[1:]]
-        below = [row.cells for row in rows[1:6]]
-        words = [
-            i for i, cell in enumerate(first) if cell.lower() not in MISSING and self.number(cell) is None
-        ]
-        over_numbers = [i for i in words if any(i < len(c) and self.number(c[i]) is not None for c in below)]
-        others = [cell for i, cell in enumerate(first) if cell and i not in words]
-        numbered = len(others) > 2 and others == list(map(str, range(len(others))))
-        if not (numbered or not others or over_numbers):
+    def _is_header(self, cells: list[str]) -> bool:
+        """Mostly words, or a label's name among numbers, or the numbers from 0 that pandas writes."""
+        present = [cell for cell in cells if cell.lower() not in MISSING]
+        numbers = [cell for cell in present if self.number(cell) is not None]
+        words = [cell for cell in present if self.number(cell) is None]
+        numbered = len(numbers) > 2 and numbers == list(map(str, range(len(numbers))))
+        named = any(word.lower() in LABEL_NAMES for word in words if len(word) > 1)
+        return (
+            numbered
+            or named
+            or len(words) > max(len(numbers), 1)
+            or (len(words) == 1 and not numbers and len(cells) <= 2)
+        )
+
+    def _header(self, row: Row) -> list[str] | None:
+        first = [row.cells[0].lstrip("# "), *row.cells[1:]]
+        if not self._is_header(first):
             return None
-        if not numbered and others and len(over_numbers) == 1 and over_numbers[0] not in (0, self.width - 1):
-            return None  # one bad value in a row of data
         self.width = max(self.width, _filled_width(first))
         if _filled_width(first) < self.width:
             raise InputError(
-                f"{self.path}, line {rows[0].line}: the header names {_filled_width(first)} columns but the "
+                f"{self.path}, line {row.line}: the header names {_filled_width(first)} columns but the "
                 f"rows have {self.width}; name every column, and keep the delimiter out of numbers"
             )
         return first[: self.width]

@@ -9,12 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from neurodyn.data.delimited import MISSING, Row, Sheet
+from neurodyn.data.delimited import LABEL_NAMES, MISSING, Row, Sheet
 from neurodyn.data.stored import StoredArray, spool
 from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.ops import Array
 
-LABEL_NAMES = ("label", "labels", "class", "target", "y")
 INDEX_NAMES = ("", "unnamed: 0", "id", "index", "#")
 FEW_CLASSES = 20
 FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -86,13 +85,12 @@ def _choose_columns(sheet: Sheet, label: Label, like: Columns | None) -> tuple[l
 
 
 def _data_columns(sheet: Sheet) -> list[int]:
-    """All but a leading column of row numbers or ids, which would give sorted labels away."""
+    """All but empty columns, and leading row numbers or ids, which would give sorted labels away."""
     first = 0
     while sheet.names and first < sheet.width - 1 and _key(sheet.names[first]) in INDEX_NAMES:
         first += 1
-    while first < sheet.width - 1 and not any(row.cells[first] for row in sheet.head):
-        first += 1
-    return list(range(first, sheet.width))
+    filled = [column for column in range(first, sheet.width) if any(row.cells[column] for row in sheet.head)]
+    return filled or [first]
 
 
 def _key(name: str) -> str:
@@ -147,10 +145,13 @@ def _guess_label(sheet: Sheet, columns: list[int]) -> int:
     has_x = _named(sheet, columns, ("x",)) is not None and _named(sheet, columns, ("y",)) != columns[-1]
     if (named := _named(sheet, columns, LABEL_NAMES[:-1] if has_x else LABEL_NAMES)) is not None:
         return named
-    if len(text := [column for column in columns if sheet.is_text(column)]) == 1:
-        return text[0]
+    if len(text := [column for column in columns if sheet.is_text(column)]) > 1:
+        raise InputError(
+            f"{sheet.path}: {sheet.title(text[0])} and {sheet.title(text[1])} both hold text, which only the "
+            "label may; remove the other, or write it as numbers like 1234.5"
+        )
     if text:
-        return text[-1] if text[-1] == columns[-1] else text[0]  # the other is then reported as a feature
+        return text[0]
     first, last = _class_counts(sheet, (columns[0], columns[-1]))
     if last and (not first or last <= max(first, FEW_CLASSES)):
         return columns[-1]

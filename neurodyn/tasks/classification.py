@@ -115,10 +115,10 @@ class Classification:
     def decide(self, output: Array) -> Array:
         return np.asarray(as_array(read(self.readout, output)).argmax(axis=1))
 
-    def encoded(self, batch: Batch, encoder: Encoder | None, noise: Array | None = None) -> Batch:
-        """The batch as the network takes it, (time, batch, ...). `noise` is added before the encoder."""
+    def encoded(self, batch: Batch, encoder: Encoder | None, jitter: Scaler | None = None) -> Batch:
+        """The batch as the network takes it, (time, batch, ...). `jitter` acts just before the encoder."""
         x = batch.x if self.normalisation is None else as_array(self.normalisation(batch.x))
-        x = x if noise is None else x + noise
+        x = x if jitter is None else jitter(x)
         if encoder is not None:
             if batch.lengths is not None:
                 raise InputError(f"{self.name}: samples for an encoder must all have the same shape")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,10 +15,13 @@ from neurodyn.tasks.classification import Classification
 from neurodyn.training.session import Forward, descend, over_time, session
 from neurodyn.training.settings import ClassifierSettings, History
 from neurodyn_exporters.errors import InputError
+from neurodyn_exporters.ops import Array
 
 DEFAULT_EPOCHS = 10
 DEFAULT_UPDATES = 1000
 LOGIT_PER_UNIT_RATE = 8.0
+MAX_DEFAULT_NOISE = 0.8
+NOISE_PER_ROOT_FEATURE = 0.05
 
 
 def train_classifier(
@@ -58,14 +62,21 @@ def train_classifier(
 def _epoch(
     task: Classification, samples: Samples, settings: ClassifierSettings, rng: np.random.Generator
 ) -> Iterator[Batch]:
+    jitter = None if task.encoder is None else partial(_jitter, settings.noise, rng)
     # Even batches, since a last one of a single sample would upset BatchNorm.
     for chosen in np.array_split(
         rng.permutation(len(samples)), math.ceil(len(samples) / settings.batch_size)
     ):
-        batch, noise = samples.read(chosen), None
-        if settings.noise and task.encoder is not None and task.normalisation is not None:
-            noise = settings.noise * rng.standard_normal(batch.x.shape, np.float32)
-        yield task.encoded(batch, task.encoder, noise)
+        yield task.encoded(samples.read(chosen), task.encoder, jitter)
+
+
+def _jitter(noise: float | None, rng: np.random.Generator, x: Array) -> Array:
+    """Add noise in proportion to each feature's spread, staying in the range that the encoder is given."""
+    if noise is None:
+        noise = min(MAX_DEFAULT_NOISE, NOISE_PER_ROOT_FEATURE * math.sqrt(x[0].size))
+    return np.asarray(
+        np.clip(x + noise * x.std(axis=0) * rng.standard_normal(x.shape, np.float32), x.min(), x.max())
+    )
 
 
 def _loss(

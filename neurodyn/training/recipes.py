@@ -1,5 +1,6 @@
 """`train`: a task, a default model and tuned settings, from one name or file."""
 
+import math
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -100,7 +101,9 @@ def _from_file(path: PathLike, seed: int, label: Label, encoder: Encoder | None)
         encoder = Static()
     task = fitted(file.samples(classes), encoder, file.path.name, seed)
     architecture = Architecture(task.sample().shape[2:], (128,), len(classes))
-    return _Recipe(task, architecture, ClassifierSettings(), classes, file.columns)
+    # Adam moves every weight by about the rate, so a wide input needs a lower one.
+    rate = min(ClassifierSettings.learning_rate, 0.06 / math.sqrt(architecture.widths[0]))
+    return _Recipe(task, architecture, ClassifierSettings(learning_rate=rate), classes, file.columns)
 
 
 def _overridden(recipe: _Recipe, overrides: dict[str, Any]) -> tuple[Architecture, TrainerSettings]:

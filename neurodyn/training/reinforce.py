@@ -5,14 +5,17 @@ is replayed as whole episodes, delayed by the chip's latency, so its gradient fl
 """
 
 import copy
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.utils import parametrize
 
 from neurodyn.progress import progress
 from neurodyn.tasks.control import Control, Move, Purpose
+from neurodyn.tasks.delayed import Delayed
 from neurodyn.training.policy import Policy, chip_latency_steps
 from neurodyn.training.session import Forward, descend, over_time, session
 from neurodyn.training.settings import History, ReinforceSettings
@@ -28,45 +31,65 @@ def reinforce(model: nn.Module, task: Control, settings: ReinforceSettings | Non
     latency_steps = settings.latency_steps if task.stateful else 0
     if latency_steps is None:
         latency_steps = chip_latency_steps(model, task.sample())
-    rng, history = np.random.default_rng(settings.seed), []
-    with (
-        session(model, settings.device, settings.seed) as device,
-        progress(task.name, settings.updates) as tick,
-    ):
-        fast, policy = over_time(model), Policy(model, task.sample(), latency_steps, device)
-        optimiser = torch.optim.Adam(model.parameters(), settings.learning_rate)
-        best = _Best(model)
-        for update in range(settings.updates + 1):
-            seeds = Purpose.TRAINING.seeds(settings.seed, settings.episodes, update * settings.episodes)
-            with policy.simulator() as simulator:
-                moves = list(task.play(simulator, seeds, explore=rng))
+    with session(model, settings.device, settings.seed) as device:
+        # Dropout or batch statistics would make the replayed policy differ from the one that played.
+        return _Learner(model.eval(), task, settings, latency_steps, device).train()
+
+
+class _Learner:
+    def __init__(
+        self,
+        model: nn.Module,
+        task: Control,
+        settings: ReinforceSettings,
+        latency_steps: int,
+        device: torch.device,
+    ) -> None:
+        self.model, self.task, self.settings, self.device = model, task, settings, device
+        self.forward = over_time(model)
+        self.policy = Delayed(Policy(model, self.forward, task.sample(), device), latency_steps)
+        self.optimiser = torch.optim.Adam(model.parameters(), settings.learning_rate)
+        self.rng = np.random.default_rng(settings.seed)
+        self.target = math.inf if settings.target_return is None else settings.target_return
+        self.best_score, self.best_state = (-math.inf, -math.inf), copy.deepcopy(model.state_dict())
+
+    def train(self) -> History:
+        history: History = []
+        with progress(self.task.name, self.settings.updates) as tick:
+            for update in range(self.settings.updates + 1):
+                moves, last = self._explore(update), update == self.settings.updates
                 sampled = float(sum(move.rewards.mean() for move in moves))
                 history.append({"update": update, "return": sampled})
-                reached = settings.target_return is not None and sampled >= settings.target_return
-                if reached or update % settings.validate_every == 0 or update == settings.updates:
-                    seeds = Purpose.VALIDATION.seeds(settings.seed, settings.episodes)
-                    history[-1]["validation"] = greedy = float(task.returns(simulator, seeds).mean())
-                    best.offer((greedy, sampled))
-                    reached = reached and greedy >= (settings.target_return or 0)
-            if reached or update == settings.updates:
-                break
-            descend(optimiser, _loss(fast, task, moves, settings.discount, latency_steps, device))
-            tick(f"return {sampled:.1f}")
-        if not reached:
-            model.load_state_dict(best.state)
-    return history
+                if last or sampled >= self.target or update % self.settings.validate_every == 0:
+                    history[-1]["validation"] = greedy = self._validate(sampled)
+                    if min(sampled, greedy) >= self.target:
+                        return history
+                if not last:
+                    descend(self.optimiser, self._loss(moves))
+                    tick(f"return {sampled:.1f}")
+        self.model.load_state_dict(self.best_state)
+        return history
 
+    def _explore(self, update: int) -> list[Move]:
+        count = self.settings.episodes
+        seeds = Purpose.TRAINING.seeds(self.settings.seed, count, update * count)
+        with parametrize.cached(), torch.no_grad():
+            return list(self.task.play(self.policy, seeds, explore=self.rng))
 
-class _Best:
-    """The weights with the highest score so far."""
+    def _validate(self, sampled: float) -> float:
+        """The greedy return. The sampled one breaks ties, since it rises with the policy's margins."""
+        seeds = Purpose.VALIDATION.seeds(self.settings.seed, self.settings.episodes)
+        with parametrize.cached(), torch.no_grad():
+            greedy = float(self.task.returns(self.policy, seeds).mean())
+        if (greedy, sampled) >= self.best_score:
+            self.best_score, self.best_state = (greedy, sampled), copy.deepcopy(self.model.state_dict())
+        return greedy
 
-    def __init__(self, model: nn.Module) -> None:
-        self._model, self._score = model, (-np.inf, -np.inf)
-        self.state = copy.deepcopy(model.state_dict())
-
-    def offer(self, score: tuple[float, float]) -> None:
-        if score >= self._score:
-            self._score, self.state = score, copy.deepcopy(self._model.state_dict())
+    def _loss(self, moves: Sequence[Move]) -> torch.Tensor:
+        rewards, live = np.array([move.rewards for move in moves]), np.array([move.live for move in moves])
+        weights = torch.as_tensor(advantages(rewards, live, self.settings.discount), device=self.device)
+        taken = log_probabilities(self.forward, self.task, moves, self.policy.latency_steps, self.device)
+        return -(weights * taken).mean()
 
 
 def log_probabilities(
@@ -97,16 +120,3 @@ def advantages(rewards: Array, live: Array, discount: float) -> Array:
         returns[t] += discount * returns[t + 1]
     centred = (returns - returns.mean(axis=1, keepdims=True))[live]
     return np.asarray(centred / (np.sqrt(np.mean(centred**2)) + 1e-8), np.float32)
-
-
-def _loss(
-    fast: Forward,
-    task: Control,
-    moves: Sequence[Move],
-    discount: float,
-    latency_steps: int,
-    device: torch.device,
-) -> torch.Tensor:
-    weights = advantages(np.array([m.rewards for m in moves]), np.array([m.live for m in moves]), discount)
-    taken = log_probabilities(fast, task, moves, latency_steps, device)
-    return -(torch.as_tensor(weights, device=device) * taken).mean()

@@ -13,8 +13,9 @@ class ClassifierSettings:
 
     Attributes:
         epochs: By default 10, or as many as make 1,000 updates if that is more.
-        noise: The standard deviation of Gaussian noise added to normalised features before the encoder.
-            It widens the margins that rounding has to cross. Sequences with no encoder get none.
+        noise: Gaussian noise added before the encoder, in standard deviations of each feature. It widens
+            the margins that rounding has to cross. By default 0.05 * sqrt(features), at most 0.8, since
+            many features average it out. Sequences with no encoder get none.
         logit_scale: Multiplies the readout. By default 8 / steps for `sum_over_time`, and otherwise 1.
     """
 
@@ -22,7 +23,7 @@ class ClassifierSettings:
     batch_size: int = 64
     learning_rate: float = 5e-3
     weight_decay: float = 0.05
-    noise: float = 0.2
+    noise: float | None = None
     logit_scale: float | None = None
     seed: int = 0
     device: str = "cpu"
@@ -31,7 +32,7 @@ class ClassifierSettings:
         require_count(self, "batch_size", *["epochs"] * (self.epochs is not None))
         require_count(self, "seed", least=0)
         require_number(self, "learning_rate", *["logit_scale"] * (self.logit_scale is not None), above=0)
-        require_between(self, "weight_decay", "noise")
+        require_between(self, "weight_decay", *["noise"] * (self.noise is not None))
 
 
 @dataclass(frozen=True)
