@@ -4,6 +4,7 @@
 write, so the HDF5 is read here.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,6 +29,7 @@ MAX_NESTING = 32
 MAX_FILE_VALUES = 1 << 28
 MAX_FIELDS = 64
 MAX_AXES = 16
+_MAX_STRINGS = 8 * MAX_EDGES
 _MAX_TEXT_BYTES = 1 << 26
 _FILTERS = {
     getattr(h5py.h5z, f"FILTER_{name}")
@@ -53,9 +55,14 @@ def read_tree(path: PathLike) -> Record:
         raise InputError(f"not a readable NIR (HDF5) file; export or copy it again ({cause})") from None
 
 
-def tree_of(node: Any, depth: int = 0) -> Record:
+def tree_of(node: Any) -> Record:
     """A `nir` object in the form that `read_tree` gives. The object is not changed."""
-    record = {**vars(node), "type": type(node).__name__}
+    return _record_of(node, 0, itertools.count())
+
+
+def _record_of(node: Any, depth: int, counter: Iterator[int]) -> Record:
+    require_within(next(counter), MAX_FILE_NODES, "nodes")
+    record = {**getattr(node, "__dict__", {}), "type": type(node).__name__}
     if not isinstance(record.get("metadata"), dict):  # NIRGraph's default is the class `dict` itself.
         record["metadata"] = {}
     for key in ("input_type", "output_type"):
@@ -65,7 +72,9 @@ def tree_of(node: Any, depth: int = 0) -> Record:
             record.setdefault(field, next(iter(declared.values()), None))
     if record["type"] == "NIRGraph":
         require_within(depth, MAX_NESTING, "levels of nested graphs")
-        record["nodes"] = {str(name): tree_of(child, depth + 1) for name, child in node.nodes.items()}
+        record["nodes"] = {
+            str(name): _record_of(child, depth + 1, counter) for name, child in node.nodes.items()
+        }
     return {key: value for key, value in record.items() if value is not None}
 
 
@@ -119,13 +128,14 @@ class _Reader:
         self._groups: set[Any] = set()
         self._nodes = 0
         self._values = 0
+        self._strings = 0
 
     def node(self, parent: Any, key: str, path: tuple[str, ...]) -> Record:
         with _blaming(path):
             group = self._group(parent, key)
             require_within(len(group), MAX_FIELDS, "fields")
             keys = list(group)
-            record = {key: self._value(group, key) for key in keys if key not in ("nodes", "metadata")}
+            record = self._values_of(group, [key for key in keys if key not in ("nodes", "metadata")])
             record["metadata"] = self._metadata(group) if "metadata" in keys else {}
             if "nodes" not in keys:
                 return record
@@ -140,17 +150,25 @@ class _Reader:
         group = self._group(node, "metadata")
         keys = [key for key in group if key == "dt" or str(key).startswith("neurodyn_")]
         require_within(len(keys), MAX_FIELDS, "metadata fields")
-        return {key: self._value(group, key) for key in keys}
+        return self._values_of(group, keys)
+
+    def _values_of(self, group: Any, keys: list[str]) -> Record:
+        return {key: value for key in keys if (value := self._value(group, key)) is not None}
 
     def _group(self, parent: Any, key: str) -> Any:
-        group = _member(parent, key, h5py.Group)
+        group = _member(parent, key)
+        if not isinstance(group, h5py.Group):
+            raise InputError(f"{key!r} should be an HDF5 group")
         if group.id in self._groups:
             raise InputError(f"{key!r} links to a group that is already in use, as in a cycle of links")
         self._groups.add(group.id)
         return group
 
     def _value(self, parent: Any, key: str) -> Any:
-        dataset = _member(parent, key, h5py.Dataset)
+        """A dataset's numbers or text. No field is a group, so one that a tool adds is skipped."""
+        dataset = _member(parent, key)
+        if not isinstance(dataset, h5py.Dataset):
+            return None
         _require_plain_storage(dataset, key)
         size = max(dataset.size or 0, math.prod(dataset.chunks or ()))
         self._values += size
@@ -161,7 +179,8 @@ class _Reader:
             return dataset[()]
         if h5py.check_string_dtype(dataset.dtype) is None:
             raise InputError(f"{key!r} holds neither real numbers nor text")
-        require_within(size, 2 * MAX_EDGES, f"strings in {key!r}")
+        self._strings += size
+        require_within(self._strings, _MAX_STRINGS, f"strings in the file, counting {key!r},")
         require_within(size * dataset.dtype.itemsize, _MAX_TEXT_BYTES, f"bytes of text in {key!r}")
         return dataset.asstr("utf-8", "replace")[()]
 
@@ -174,14 +193,11 @@ def _blaming(path: tuple[str, ...]) -> Iterator[None]:
         raise InputError(f"node {'.'.join(path)!r}: {error}" if path else str(error)) from None
 
 
-def _member(parent: Any, key: str | bytes, kind: type) -> Any:
+def _member(parent: Any, key: str | bytes) -> Any:
     link = parent.id.links.get_info(key.encode() if isinstance(key, str) else key)
     if link.type != h5py.h5l.TYPE_HARD:
         raise InputError(f"{key!r} is a soft or external link; a NIR file must hold its own data")
-    member = parent[key]
-    if not isinstance(member, kind):
-        raise InputError(f"{key!r} should be an HDF5 {kind.__name__.lower()}")
-    return member
+    return parent[key]
 
 
 def _require_plain_storage(dataset: Any, key: str) -> None:

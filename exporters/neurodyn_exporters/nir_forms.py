@@ -95,7 +95,8 @@ def _widened(op: Conv, width: int, leading: Shape) -> Conv:
     """With `leading` zero taps before the kernel on each axis, and the rest of `width` after it."""
     axes = list(zip(op.weight.shape[2:], leading, op.padding, op.dilation, strict=True))
     weight = _zeros(*op.weight.shape[:2], *[width] * len(axes))
-    weight[(..., *(slice(lead, lead + own) for own, lead, _, _ in axes))] = op.weight
+    taps = [slice(lead, lead + own) for own, lead, _, _ in axes]
+    weight[:, :, *taps] = op.weight
     padding = tuple(
         (before + lead * gap, after + (width - own - lead) * gap) for own, lead, (before, after), gap in axes
     )

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from neurodyn_exporters.nir_file import Record, integers, numbers, text
 from neurodyn_exporters.nir_shapes import alike, declared_input, fitted, with_rank
 from neurodyn_exporters.ops import Conv, Dense, Op, Pool, Reshape, Scale, Shape
@@ -11,8 +9,11 @@ from neurodyn_exporters.ops import Conv, Dense, Op, Pool, Reshape, Scale, Shape
 Padding = tuple[tuple[int, int], ...]
 
 
-def read_linear(record: Record, arriving: Shape) -> tuple[Op, Shape]:
-    """The node's op and the shape that it takes, which is `arriving` but for axes of length 1."""
+def read_linear(record: Record, arriving: Shape, *, batched: bool) -> tuple[Op, Shape]:
+    """The node's op and the shape that it takes, which is `arriving` but for axes of length 1.
+
+    `batched` says that the file's shapes start with a batch axis, which `arriving` lacks.
+    """
     match record["type"]:
         case "Affine" | "Linear":
             return _dense(record, arriving)
@@ -21,7 +22,7 @@ def read_linear(record: Record, arriving: Shape) -> tuple[Op, Shape]:
         case "SumPool2d" | "AvgPool2d":
             return _pool(record), with_rank(arriving, 3)
         case "Flatten":
-            return _flatten(record, arriving), arriving
+            return _flatten(record, arriving, batched), arriving
         case "Scale":
             return Scale(fitted(numbers(record, "scale"), arriving, "scale")), arriving
     raise ValueError(f"its type {record['type']!r} is not one of NIR 1.0's")
@@ -74,14 +75,14 @@ def _pool(record: Record) -> Pool:
     return Pool(kernel, stride, _padding(record, 2), average=record["type"] == "AvgPool2d")
 
 
-def _flatten(record: Record, arriving: Shape) -> Reshape:
+def _flatten(record: Record, arriving: Shape, batched: bool) -> Reshape:
     """As in `nir`, the axes count from the declared input, and merging no axes inserts one of length 1."""
-    declared = declared_input(record)
-    shape = declared if declared and alike(declared, arriving) else arriving
+    declared = declared_input(record) or (1,) * batched + arriving
+    shape = declared if alike(declared, arriving) else arriving
     (first,), (last,) = integers(record, "start_dim", 1, 1), integers(record, "end_dim", 1, -1)
     start, stop = first + len(shape) * (first < 0), last + len(shape) * (last < 0) + 1
     if not 0 <= start <= stop <= len(shape):
         raise ValueError(f"start_dim {first} and end_dim {last} do not fit the shape {shape}")
     merged = (*shape[:start], math.prod(shape[start:stop]), *shape[stop:])
-    batched = len(shape) > len(arriving) and start > 0 and np.equal(merged[0], 1)
-    return Reshape(merged[1:] if batched else merged)
+    kept_batch = batched and len(shape) > len(arriving) and start > 0 and merged[0] == 1
+    return Reshape(merged[1:] if kept_batch else merged)

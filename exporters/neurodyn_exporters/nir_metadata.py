@@ -6,16 +6,16 @@ another tool's edits always win.
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
 from neurodyn_exporters.errors import InputError
-from neurodyn_exporters.network import Network, Node
+from neurodyn_exporters.network import MAX_VALUES_PER_NODE, Network, Node
 from neurodyn_exporters.nir_file import (
     MAX_AXES,
-    MAX_FILE_VALUES,
     Record,
     integers,
     numbers,
@@ -64,17 +64,18 @@ def graph_metadata(network: Network, output: str) -> Record:
 
 
 def read_header(metadata: Record) -> Header:
+    if "neurodyn_format" not in metadata:
+        with suppress(ValueError):  # Another tool's "dt" may be anything.
+            return Header(dt=_positive(metadata, "dt"))
+        return Header()
     try:
-        dt = _positive(metadata, "dt")
-        if "neurodyn_format" not in metadata:
-            return Header(dt=dt)
         (version,) = integers(metadata, "neurodyn_format", 1)
         if version != FORMAT_VERSION:
             raise InputError(
                 f"its format is {version} and this neurodyn reads {FORMAT_VERSION}; upgrade neurodyn"
             )
         steps, readout = _positive(metadata, "neurodyn_steps"), text(metadata, "neurodyn_readout")
-        notes = json.loads(text(metadata, "neurodyn_assumptions") or "[]")
+        dt, notes = _positive(metadata, "dt"), json.loads(text(metadata, "neurodyn_assumptions") or "[]")
         if readout not in (None, "sum", "mean", "last") or not isinstance(notes, list) or (steps or 1) % 1:
             raise ValueError("the readout, steps or assumptions are not valid")
     except (ValueError, RecursionError) as error:
@@ -140,7 +141,7 @@ def read_exact(name: str, records: dict[str, Record], dt: float) -> Exact | None
         op, shape = _described_op(description, record), _tuples(description["input_shape"])
         parts = tuple(description["parts"])
         require_within(len(shape), MAX_AXES, "axes")
-        require_within(int(np.prod(shape, dtype=object)), MAX_FILE_VALUES, "values")
+        require_within(int(np.prod(shape, dtype=object)), MAX_VALUES_PER_NODE, "values")
         op.output_shape(shape)
         with np.errstate(all="ignore"):
             chain = zip(standard_form(op, shape, dt), parts, strict=True)

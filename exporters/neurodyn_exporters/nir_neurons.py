@@ -9,14 +9,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.nir_file import Record, naming, numbers
 from neurodyn_exporters.nir_shapes import fitted
 from neurodyn_exporters.ops import Array, Neuron, Shape
 
 SNNTORCH_DT = 1e-4
 RESETTING = ("IF", "LIF", "CubaLIF")
-NEURONS = (*RESETTING, "I", "LI", "CubaLI", "Threshold")
+_INTEGRATING = (*RESETTING, "I", "LI", "CubaLI")
+NEURONS = (*_INTEGRATING, "Threshold")
 ROUNDING = 1e-6
 """The relative error that a few float32 operations leave in a file's parameters."""
 
@@ -48,11 +48,15 @@ def read_neuron(record: Record, shape: Shape, dt: float) -> Neuron:
     return Neuron(**terms, reset="zero", emits="spikes")
 
 
-def _leak(tau: Array, field: str, dt: float) -> Array:
-    """The share of the state that is lost in a step."""
+def _positive(tau: Array, field: str) -> Array:
     if tau.min() <= 0:
         raise ValueError(f"{field} is {tau.min():g}, but a time constant must be positive")
-    if tau.min() < dt * (1 - ROUNDING):
+    return tau
+
+
+def _leak(tau: Array, field: str, dt: float) -> Array:
+    """The share of the state that is lost in a step."""
+    if _positive(tau, field).min() < dt * (1 - ROUNDING):
         raise ValueError(
             f"{field} = {tau.min():g} is below dt = {dt:g}, so a step would overshoot; "
             "pass a smaller --dt (dt=)"
@@ -60,47 +64,46 @@ def _leak(tau: Array, field: str, dt: float) -> Array:
     return np.where(tau < dt * (1 + ROUNDING), 1, dt / tau)
 
 
-def conventional_dt(records: Mapping[str, Record]) -> tuple[float, str | None]:
-    """The step of a file that records none, and the assumption behind it if the step matters.
+def conventional_dt(records: Mapping[str, Record]) -> tuple[float, str] | None:
+    """The step that a file's parameters were written for, and why, if they follow a known convention.
 
-    Any file has some ratio tau / r (a capacitance, or just tau where r = 1), so only the two steps that
-    tools are known to leave unwritten count as evidence.
+    Every file has some ratio tau / r (a capacitance, or just tau where r = 1), so only the two steps
+    that tools are known to leave unwritten count as evidence.
     """
-    timed, unit_gain_steps = [], []
+    neurons = {name: record for name, record in records.items() if record["type"] in _INTEGRATING}
+    steps = [step for name, record in neurons.items() for step in _unit_gain_steps(name, record)]
+    if steps and np.allclose(steps, SNNTORCH_DT, rtol=ROUNDING, atol=0):
+        return SNNTORCH_DT, "the file follows snnTorch's r = tau / dt"
+    if (
+        steps
+        and np.allclose(steps, 1, rtol=ROUNDING)
+        and not any(r["type"] in _TAU for r in neurons.values())
+    ):
+        return 1.0, "the file's neurons have no leak and r = 1, as Sinabs writes them"
+    return None
+
+
+def _unit_gain_steps(name: str, record: Record) -> tuple[float, float]:
+    """The least and greatest dt at which one of the node's neurons adds its input unscaled."""
+    with naming(name):
+        kind, r = record["type"], numbers(record, "r")
+        tau = _positive(numbers(record, _TAU[kind]), _TAU[kind]) if kind in _TAU else np.ones(())
+        if tau.size == r.size:
+            steps = tau.ravel() / r.ravel()
+            return float(steps.min()), float(steps.max())
+        return float(tau.min() / r.max()), float(tau.max() / r.min())
+
+
+def require_timeless(records: Mapping[str, Record]) -> None:
+    """Ask for dt if any node depends on it."""
     for name, record in records.items():
-        kind = record["type"]
         with naming(name):
-            if kind in NEURONS and kind != "Threshold":
-                tau, r = numbers(record, _TAU[kind]) if kind in _TAU else 1, numbers(record, "r")
-                if np.min(tau) <= 0:
-                    raise ValueError(f"{_TAU[kind]} is {np.min(tau):g}, but a time constant must be positive")
-                unit_gain_steps.append(
-                    tau / r if np.shape(tau) == r.shape else _extremes(tau) / _extremes(r)[::-1]
+            if record["type"] in _INTEGRATING or (
+                record["type"] == "Delay" and numbers(record, "delay").any()
+            ):
+                raise ValueError(
+                    "it depends on the time step, which the file does not record; pass it in seconds with --dt (dt=)"
                 )
-                timed.append(name)
-            elif kind == "Delay" and numbers(record, "delay").any():
-                timed.append(name)
-    if not timed:
-        return SNNTORCH_DT, None
-    if _all_near(unit_gain_steps, SNNTORCH_DT):
-        return SNNTORCH_DT, "dt = 0.0001 s: the file records none, but follows snnTorch's r = tau / dt"
-    if _all_near(unit_gain_steps, 1) and not any(record["type"] in _TAU for record in records.values()):
-        return (
-            1.0,
-            "dt = 1: the file records none, and its neurons have no leak and r = 1, as Sinabs writes them",
-        )
-    raise InputError(
-        f"node {timed[0]!r} depends on the time step, which the file does not record; "
-        "pass it in seconds with --dt (dt=)"
-    )
-
-
-def _extremes(values: Array | int) -> Array:
-    return np.array([np.min(values), np.max(values)])
-
-
-def _all_near(arrays: list[Array], value: float) -> bool:
-    return bool(arrays) and all(np.allclose(array, value, rtol=ROUNDING, atol=0) for array in arrays)
 
 
 def neuron_records(op: Neuron, shape: Shape, dt: float) -> list[Record]:

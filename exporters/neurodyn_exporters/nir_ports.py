@@ -13,6 +13,9 @@ from neurodyn_exporters.ops import Array, Scale, Shape
 JUNCTIONS = ("Input", "Output", "Delay")
 """Types that only pass on the sum of their inputs."""
 
+# A field that no file can hold, for the channels that a junction lets through.
+_MASK = "/mask"
+
 
 def find_ports(graph: FlatGraph, recorded_output: str | None) -> tuple[str, str]:
     """The graph's one Input and one Output. As in `nir`, a missing port is added at the loose end."""
@@ -84,7 +87,7 @@ def dissolve_junctions(graph: FlatGraph, start: str, end: str, dt: float) -> str
 
     for name in hops_from(start, graph.inputs):
         record, inputs = graph.records[name], graph.inputs[name]
-        if record["type"] in JUNCTIONS and "mask" not in record and len(inputs) == 1:
+        if record["type"] in JUNCTIONS and _MASK not in record and len(inputs) == 1:
             origin = resolved(inputs[0])
             if name != end or (origin.source != start and not origin.delay_steps):
                 bypass[name] = origin
@@ -95,7 +98,7 @@ def dissolve_junctions(graph: FlatGraph, start: str, end: str, dt: float) -> str
 
 
 def read_junction(record: Record, shape: Shape) -> Scale:
-    return Scale(fitted(numbers(record, "mask"), shape, "delay")) if "mask" in record else Scale()
+    return Scale(fitted(numbers(record, _MASK), shape, "delay")) if _MASK in record else Scale()
 
 
 def _delay_steps(delay: Array, dt: float) -> Array:
@@ -127,5 +130,5 @@ def _delay_inputs(graph: FlatGraph, name: str, steps: Array) -> None:
     )
     require_within(len(lengths) * len(inputs), MAX_EDGES, "delayed edges")
     require_within(len(lengths) * steps.size, MAX_FILE_VALUES, "values in the masks of its delays")
-    masks = {length: {"type": "Delay", "mask": steps == length} for length in lengths}
+    masks = {length: {"type": "Delay", _MASK: steps == length} for length in lengths}
     graph.inputs[name] = [Edge(graph.add(f"{name}.{n}", mask, late(n))) for n, mask in masks.items()]

@@ -25,7 +25,14 @@ from neurodyn_exporters.nir_metadata import (
     read_header,
     recorded_reset,
 )
-from neurodyn_exporters.nir_neurons import NEURONS, RESETTING, conventional_dt, read_neuron
+from neurodyn_exporters.nir_neurons import (
+    NEURONS,
+    RESETTING,
+    SNNTORCH_DT,
+    conventional_dt,
+    read_neuron,
+    require_timeless,
+)
 from neurodyn_exporters.nir_ports import JUNCTIONS, dissolve_junctions, find_ports, input_shape, read_junction
 from neurodyn_exporters.nir_shapes import alike, declared_input
 from neurodyn_exporters.ops import Neuron, Op, Reset, Reshape, Shape
@@ -68,12 +75,14 @@ class _Loader:
         self.notes = list(self.header.assumptions)
         self.start, self.end = find_ports(graph, self.header.output)
         self.dt = self._choose_dt(dt, headers)
+        self.batched = False
         self.exact: dict[str, Exact] = {}
         self.reset_notes: dict[str, list[str]] = {}
 
     def network(self) -> Network:
         graph, header = self.graph, self.header
         shape = input_shape(graph, self.start, may_have_batch=not header.ours)
+        self.batched = shape != declared_input(graph.records[self.start])
         if header.ours and header.dt:
             self._restore_exact_nodes(header.dt)
         declared_output = graph.records[self.end]
@@ -89,22 +98,25 @@ class _Loader:
 
     def _choose_dt(self, given: float | None, headers: list[Header]) -> float:
         recorded = sorted({header.dt for header in headers if header.dt})
-        if given is not None:
-            if recorded != [given]:
-                instead = f" instead of the file's {recorded[0]:g} s" if recorded else ""
-                self.notes = [note for note in self.notes if not note.startswith("dt = ")]
-                self.notes.append(f"dt = {given:g} s, as given{instead}")
-            return float(given)
-        if len(recorded) > 1:
+        if len(recorded) > 1 and given is None:
             raise InputError(
                 f"its nested graphs record the time steps {recorded}; choose one with --dt (dt=)"
             )
-        if recorded:
-            self.notes += [] if self.header.ours else [f"dt = {recorded[0]:g} s, from the file's metadata"]
-            return recorded[0]
-        dt, note = conventional_dt(self.graph.records)
-        self.notes += [note] if note else []
-        return dt
+        found = (
+            (recorded[0], "the file's metadata records it")
+            if recorded
+            else conventional_dt(self.graph.records)
+        )
+        if not (found := found or (None if given is None else (given, "as given"))):
+            require_timeless(self.graph.records)
+            return SNNTORCH_DT
+        dt, why = found
+        if given is not None and given != dt:
+            self.notes = [note for note in self.notes if not note.startswith("dt = ")]
+            self.notes.append(f"dt = {given:g}: as given, instead of {dt:g} ({why})")
+        elif not self.header.ours:
+            self.notes.append(f"dt = {dt:g}: {why}")
+        return float(given or dt)
 
     def _restore_exact_nodes(self, recorded_dt: float) -> None:
         """Replace each unedited chain that neurodyn wrote by the one node that it stands for."""
@@ -205,7 +217,7 @@ class _Loader:
         elif record["type"] in JUNCTIONS:
             op = read_junction(record, arriving)
         else:
-            return read_linear(record, arriving)
+            return read_linear(record, arriving, batched=self.batched)
         if isinstance(op, Neuron) and record["type"] in RESETTING:
             emits: Literal["voltage", "spikes"] = "voltage" if emits_voltage(record) else "spikes"
             op = replace(op, reset=self._reset_rule(key, record, op), emits=emits)
