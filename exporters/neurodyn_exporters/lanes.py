@@ -182,6 +182,7 @@ def _define(function: Any, on_ints: str, on_floats: str | None = None) -> None:
 _define(operator.add, "add", "fadd")
 _define(operator.sub, "sub", "fsub")
 _define(operator.mul, "mul", "fmul")
+_define(operator.truediv, "sdiv", "fdiv")
 _define(operator.and_, "and_")
 _define(operator.or_, "or_")
 _define(operator.lshift, "shl")

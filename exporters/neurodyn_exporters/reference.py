@@ -10,7 +10,7 @@ from neurodyn_exporters import engine
 from neurodyn_exporters.circuit import Circuit, to_circuit
 from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.kernel_simulator import Job, KernelSimulator, Tally
-from neurodyn_exporters.lanes import LANES, filled, inlined, kernel, load, store, where
+from neurodyn_exporters.lanes import LANES, filled, inlined, kernel, load, rounded, store, where
 from neurodyn_exporters.layout import FIRST_LAYER, INPUT_SOURCE, Connection, Plan, State, lay_out, table
 from neurodyn_exporters.network import Network
 from neurodyn_exporters.ops import Array
@@ -32,14 +32,25 @@ class _Neurons(NamedTuple):
     drift: Array
     threshold: Array
     v_reset: Array
+    quantum: Array
 
 
 class Reference(KernelSimulator):
-    """Runs a network in float32, event-driven and threaded over the batch. Never imports torch."""
+    """Runs a network in float32, event-driven and threaded over the batch. Never imports torch.
+
+    `quanta` rounds the named layers' synaptic input to a multiple of each neuron's value, which shows what a
+    chip's resolution alone would cost.
+    """
 
     _dtype = np.float32
 
-    def __init__(self, network: Network | Circuit, *, threads: int | None = None) -> None:
+    def __init__(
+        self,
+        network: Network | Circuit,
+        *,
+        threads: int | None = None,
+        quanta: dict[str, Array] | None = None,
+    ) -> None:
         if not isinstance(network, Network | Circuit):
             raise InputError(
                 f"Reference takes a Network, not a {type(network).__name__}; see export and load"
@@ -54,14 +65,18 @@ class Reference(KernelSimulator):
         layout = lay_out(math.prod(circuit.input_shape), sizes, connections, np.float32)
         neurons = {layer.name: layer.neuron for layer in circuit.layers}
         rows = [
-            (engine.RULES[n.reset], n.emits == "voltage", name == circuit.output)
+            (engine.RULES[n.reset], n.emits == "voltage", name == circuit.output, name in (quanta or {}))
             for name, n in neurons.items()
         ]
         parameters = (
             layout.spread({name: getattr(neuron, field) for name, neuron in neurons.items()}, np.float32)
-            for field in _Neurons._fields[1:]
+            for field in _Neurons._fields[1:-1]
         )
-        self._neurons = _Neurons(table("rule emits_voltage is_output", rows), *parameters)
+        self._neurons = _Neurons(
+            table("rule emits_voltage is_output rounds", rows),
+            *parameters,
+            layout.spread(quanta or {}, np.float32, 1),
+        )
         self._watching = False
         super().__init__(layout, circuit.input_shape, circuit.output, threads)
 
@@ -132,6 +147,8 @@ def _update(
             load(state.voltage, at),
             load(neurons.threshold, slot),
         )
+        if kind.rounds:
+            drive = rounded(drive / load(neurons.quantum, slot)) * load(neurons.quantum, slot)
         current = load(neurons.alpha, slot) * load(state.current, at) + drive
         decayed = load(neurons.beta, slot) * old
         peak = engine.integrate(rule, old, decayed, current + load(neurons.drift, slot), threshold)

@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from neurodyn_exporters.files import PathLike
 from neurodyn_exporters.ops import Array, Reset, Shape
 from neurodyn_exporters.wiring import Wiring
 from neurodyn_hw_targets.target import Target
+
+if TYPE_CHECKING:
+    from neurodyn_hw_targets.fit import Fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,6 +165,13 @@ class Program:
         elif np.any(self.output.gain != 1):
             work.append("output scaling")
         return tuple(work)
+
+    @cached_property
+    def fit(self) -> "Fit":
+        """The partition onto the target's cores, or the limit that prevents one."""
+        from neurodyn_hw_targets.fit import fit
+
+        return fit(self)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write an `.npz` archive with no pickle, which `load_program` reads."""

@@ -12,6 +12,9 @@ from neurodyn_exporters.files import PathLike
 MANTISSA_BITS = 8
 DECAY_BITS = 12
 STATE_BITS = 24
+MAX_THRESHOLD = (1 << 17) - 1
+MAX_BIAS_MANTISSA = (1 << 12) - 1
+MAX_BIAS_EXPONENT = 7
 ACTIVATION_SHIFT = 6  # synaptic input and threshold are shifted up by this much on their way to the state
 
 _RANGES = {

@@ -1,0 +1,75 @@
+"""The float network with one kind of the chip's rounding applied, to tell which kind does the damage."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Literal, get_args
+
+import numpy as np
+
+from neurodyn_exporters.circuit import BIAS, Circuit, Layer
+from neurodyn_exporters.network import INPUT, Edge
+from neurodyn_exporters.ops import Array
+from neurodyn_exporters.reference import Reference
+from neurodyn_exporters.wiring import Wiring
+from neurodyn_hw_targets.host import encode
+from neurodyn_hw_targets.lowering import UNITY
+from neurodyn_hw_targets.program import Program, SynapseGroup
+from neurodyn_hw_targets.target import ACTIVATION_SHIFT
+
+Cause = Literal["weights", "leak", "threshold", "input"]
+CAUSES: tuple[Cause, ...] = get_args(Cause)
+
+
+def run_with_only(
+    cause: Cause, circuit: Circuit, program: Program, layers: Collection[str], x: Array
+) -> Array:
+    """The float output with only `cause` quantised, in the named layers.
+
+    "threshold" rounds synaptic input to the units in which the integer threshold is counted.
+    """
+    if cause == "input":
+        return (
+            Reference(circuit).run(encode(program.input, x)[0].reshape(x.shape) / program.input.scale).output
+        )
+    if cause == "threshold":
+        quanta = {name: 2**ACTIVATION_SHIFT / program.population(name).scale for name in layers}
+        return Reference(circuit, quanta=quanta).run(x).output
+    change = _with_rounded_weights if cause == "weights" else _with_rounded_leak
+    changed = tuple(change(layer, program) if layer.name in layers else layer for layer in circuit.layers)
+    return Reference(replace(circuit, layers=changed)).run(x).output
+
+
+def float_weights(program: Program, group: SynapseGroup) -> tuple[Edge, Wiring]:
+    """The float connection that a group stands for."""
+    target = program.population(group.target)
+    depth, per_unit = 0, np.full(group.wiring.shape[1], program.input.scale if group.source == INPUT else 1.0)
+    if group.source not in (INPUT, BIAS):
+        source = program.population(group.source)
+        depth = source.depth_steps
+        per_unit = per_unit if source.payload_shift is None else source.scale / 2**source.payload_shift
+    wiring = group.wiring.scaled(
+        outputs=2.0 ** (group.exponent + ACTIVATION_SHIFT) / target.scale, inputs=per_unit
+    )
+    return Edge(group.source, group.delay_steps + 1 + depth - target.depth_steps), wiring
+
+
+def _with_rounded_weights(layer: Layer, program: Program) -> Layer:
+    connections = {edge: wiring for edge, wiring in layer.connections.items() if edge.source == BIAS}
+    for group in program.groups:
+        if group.target == layer.name and group.role == "weights" and not group.bit:
+            edge, wiring = float_weights(program, group)
+            connections[edge] = connections[edge].plus(wiring) if edge in connections else wiring
+    return replace(layer, connections=connections)
+
+
+def chip_decays(program: Program, name: str) -> dict[str, Array]:
+    """A layer's `alpha` and `beta` as the chip rounds them."""
+    population = program.population(name)
+    keep_u, keep_v = 1 - (population.du + 1) / UNITY, 1 - population.dv / UNITY
+    return {"beta": keep_u} if population.membrane == "current" else {"alpha": keep_u, "beta": keep_v}
+
+
+def _with_rounded_leak(layer: Layer, program: Program) -> Layer:
+    decays = chip_decays(program, layer.name)
+    neuron = replace(layer.neuron, beta=decays["beta"], alpha=decays.get("alpha", layer.neuron.alpha))
+    return replace(layer, neuron=neuron)

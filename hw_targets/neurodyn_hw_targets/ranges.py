@@ -1,0 +1,112 @@
+"""How finely a layer can be resolved without exceeding the chip's widths.
+
+A layer's `resolution` is the number of accumulator units in one `unit` of its float voltage; the unit of a
+spiking neuron is its threshold. A higher resolution rounds less and overflows sooner.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from neurodyn_exporters.network import INPUT
+from neurodyn_exporters.ops import Array
+from neurodyn_exporters.reference import Peaks
+from neurodyn_hw_targets.calibration import Calibration
+from neurodyn_hw_targets.lowering import Lowered
+from neurodyn_hw_targets.target import ACTIVATION_SHIFT, Target
+
+MARGIN = 2.0
+"""Room above the calibration peaks, which every layer gets."""
+
+# Beyond that margin, resolution is given up for safety, but only down to these.
+LIKELY_FLOOR = 64
+WORST_CASE_FLOOR = 1024
+
+
+class Bounds(NamedTuple):
+    """The highest resolution at which nothing overflows, under three assumptions.
+
+    Attributes:
+        calibrated: On the calibration data.
+        likely: If that data went on for ever, or were large enough to saturate the input.
+        worst_case: On any input at all, counting only what wraps.
+    """
+
+    calibrated: float
+    likely: float
+    worst_case: float
+
+    def ceiling(self, measured: bool) -> float:
+        if not measured:
+            return min(self.calibrated, max(self.worst_case, LIKELY_FLOOR))
+        return min(
+            self.calibrated / MARGIN, max(self.likely, LIKELY_FLOOR), max(self.worst_case, WORST_CASE_FLOOR)
+        )
+
+
+def voltage_unit(lowered: Lowered, calibration: Calibration) -> Array:
+    if lowered.fires and lowered.threshold.any():
+        return lowered.threshold.astype(np.float64)
+    return np.full(lowered.layer.size, float(calibration.peaks[lowered.layer.name].voltage.max()) or 1.0)
+
+
+def memory_steps(keep: Array, steps: float) -> Array:
+    """1 + keep + keep**2 + ... over `steps`: how many steps' worth of a constant input a leaky state holds."""
+    keep = np.minimum(keep, 1 - 1e-9)
+    return np.asarray((1 - keep**steps) / (1 - keep))
+
+
+def bounds(
+    lowered: Lowered, unit: Array, calibration: Calibration, limits: dict[str, float], target: Target
+) -> Bounds:
+    """`limits` holds the largest magnitude that each graded source can send, in float units."""
+    name, steps, neuron = lowered.layer.name, calibration.steps, lowered.layer.neuron
+    resets = [w @ np.ones(w.shape[1]) for (_, role), w in lowered.connections.items() if role == "reset"]
+    drift = np.abs(neuron.drift + (lowered.threshold - neuron.threshold if lowered.fires else 0))
+    # Only u wraps, so only u is carried on to its steady state.
+    settling = memory_steps(lowered.keep_u, np.inf) / memory_steps(lowered.keep_u, steps)
+
+    def highest(peaks: Peaks, settled: Array | float, with_voltage: bool = True) -> float:
+        current = (peaks.voltage if lowered.membrane == "current" else peaks.current) + drift
+        drive, voltage = (
+            peaks.drive + np.abs(resets).sum(axis=0) + drift,
+            (peaks.voltage + drift) * with_voltage,
+        )
+        return _highest_resolution(Peaks(drive, current * settled, voltage), unit, target)
+
+    # A spiking neuron's v saturates instead of wrapping. That is worth resolution only for analog input,
+    # whose size, unlike a spike's, does change between conditions.
+    saturated = highest(
+        calibration.saturated_peaks[name], settling, not (lowered.fires and calibration.whole_numbers)
+    )
+    drive = _worst_drive(lowered, calibration, limits)
+    current = drive * memory_steps(lowered.keep_u, np.inf)
+    worst = Peaks(drive, current, current * memory_steps(lowered.keep_v, steps) * (not lowered.fires))
+    return Bounds(
+        highest(calibration.peaks[name], 1),
+        min(highest(calibration.peaks[name], settling), saturated) / 1.25,
+        _highest_resolution(worst, unit, target) / 1.05,  # rounding may enlarge the weights
+    )
+
+
+def _highest_resolution(peaks: Peaks, unit: Array, target: Target) -> float:
+    accumulator, state = (
+        2 ** (target.accumulator_bits - 1) - 1,
+        2 ** (target.state_bits - 1 - ACTIVATION_SHIFT) - 1,
+    )
+    needed = np.maximum(peaks.drive / accumulator, np.maximum(peaks.current, peaks.voltage) / state)
+    return 1 / max(float((needed / unit).max()), 1e-12)
+
+
+def _worst_drive(lowered: Lowered, calibration: Calibration, limits: dict[str, float]) -> Array:
+    """Each neuron's largest possible synaptic input in one step, of either sign."""
+    upward, downward = np.zeros((2, lowered.layer.size))
+    for (edge, _), wiring in lowered.connections.items():
+        ones = np.ones(wiring.shape[1])
+        size, total = wiring.with_kernel(np.abs(wiring.kernel)) @ ones, wiring @ ones
+        if edge.source in limits:
+            upward, downward = upward + size * limits[edge.source], downward + size * limits[edge.source]
+        else:
+            limit = calibration.input_limit if edge.source == INPUT else 1
+            upward, downward = upward + limit * (size + total) / 2, downward + limit * (size - total) / 2
+    return np.maximum(upward, downward)

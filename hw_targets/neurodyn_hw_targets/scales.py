@@ -1,0 +1,159 @@
+"""Choosing each layer's resolution and the input's scale."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from neurodyn_exporters.errors import CompileError
+from neurodyn_exporters.network import INPUT, Edge
+from neurodyn_exporters.ops import Array
+from neurodyn_exporters.wiring import Wiring
+from neurodyn_hw_targets import ranges
+from neurodyn_hw_targets.calibration import Calibration
+from neurodyn_hw_targets.lowering import Lowered
+from neurodyn_hw_targets.rounding import Connection, Grid
+from neurodyn_hw_targets.target import ACTIVATION_SHIFT, MANTISSA_BITS, Target
+
+PAYLOAD_PEAK = 512
+"""A voltage sent as a graded spike peaks at between half of this and this, on the calibration data."""
+
+PAYLOAD_HEADROOM = 4
+_MAX_INPUT_BITS = 16
+_MAX_INPUT_LINES = 10  # binary lines per analog input, on a target without graded spikes
+_ANY_EXPONENT = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Scaled:
+    """A lowered layer with its scale.
+
+    Attributes:
+        resolution: Accumulator units per `unit`; for a spiking layer, its integer threshold.
+        payload_shift: If it sends its voltage, how far that is shifted down.
+    """
+
+    lowered: Lowered
+    unit: Array
+    resolution: int
+    bounds: ranges.Bounds
+    payload_shift: int | None
+
+    @property
+    def scale(self) -> Array:
+        """Accumulator units per 1.0, for each neuron."""
+        return self.resolution / self.unit
+
+    @property
+    def sent_unit(self) -> Array | None:
+        """What one unit of its payload stands for, if it has one."""
+        return (
+            None
+            if self.payload_shift is None
+            else 2.0 ** (self.payload_shift - ACTIVATION_SHIFT) / self.scale
+        )
+
+
+def choose_scales(layers: list[Lowered], calibration: Calibration, target: Target) -> dict[str, Scaled]:
+    peaks = {low.layer.name: float(calibration.peaks[low.layer.name].voltage.max()) for low in layers}
+    limits = {
+        low.layer.name: 2 * PAYLOAD_HEADROOM * peaks[low.layer.name] for low in layers if low.sends_voltage
+    }
+    scaled: dict[str, Scaled] = {}
+    for lowered in layers:
+        unit = ranges.voltage_unit(lowered, calibration)
+        bounds = ranges.bounds(lowered, unit, calibration, limits, target)
+        weights = [
+            weigh(lowered, edge, 1 / unit, scaled, calibration, target)
+            for edge in lowered.layer.connections
+            if (edge, "weights") in lowered.connections
+        ]
+        resolution = _best_resolution(lowered, weights, bounds.ceiling(calibration.measured), target)
+        peak = (
+            float((calibration.peaks[lowered.layer.name].voltage * resolution / unit).max())
+            * 2**ACTIVATION_SHIFT
+        )
+        room = min(PAYLOAD_PEAK, 2 ** (target.payload_bits - 1) / PAYLOAD_HEADROOM)
+        shift = math.ceil(math.log2(max(peak / room, 1))) if lowered.sends_voltage else None
+        scaled[lowered.layer.name] = Scaled(lowered, unit, resolution, bounds, shift)
+    return scaled
+
+
+def weigh(
+    lowered: Lowered,
+    edge: Edge,
+    scale: Array,
+    sources: dict[str, Scaled],
+    calibration: Calibration,
+    target: Target,
+    input_exponents: tuple[int, int] = (-_ANY_EXPONENT, _ANY_EXPONENT),
+) -> Connection:
+    """A connection with its rows times `scale`, per spike, per unit of payload, or per 1.0 of input."""
+    sent_unit = sources[edge.source].sent_unit if edge.source in sources else None
+    wiring = lowered.connections[edge, "weights"].scaled(outputs=scale, inputs=sent_unit)
+    signal = calibration.signals[edge.source].astype(np.float32)
+    for keep in (np.median(lowered.keep_u), np.median(lowered.keep_v)):
+        for before, frame in zip(signal, signal[1:], strict=False):
+            frame += np.float32(keep) * before
+    filtered = signal.reshape(-1, signal.shape[2])
+    own = target.min_weight_exponent, target.max_weight_exponent
+    grid = Grid.for_weights(wiring.kernel, target, *(input_exponents if edge.source == INPUT else own))
+    return Connection(wiring, filtered if sent_unit is None else filtered / sent_unit, grid)
+
+
+def _best_resolution(lowered: Lowered, weights: list[Connection], ceiling: float, target: Target) -> int:
+    """Of the resolutions in the octave below `ceiling`, the one whose weights round best."""
+    largest = [(c.grid.top * 2.0**c.grid.max_exponent) / np.abs(c.wiring.kernel).max() for c in weights]
+    highest = int(min(ceiling, *largest, 2 ** (target.threshold_bits if lowered.fires else 17) - 1))
+    if highest < 1:
+        raise CompileError(
+            f"layer {lowered.layer.name!r}: its input reaches so many thresholds that {target.name}'s "
+            f"{target.accumulator_bits}-bit accumulator or {target.state_bits}-bit state cannot hold it; "
+            "scale the input or the weights down, or raise the threshold"
+        )
+    # A subtractive reset is a weight, so the threshold must be a mantissa times a power of two.
+    subtracts = lowered.membrane == "current" and "subtract" in lowered.layer.neuron.reset
+    bits = target.weight_bits if subtracts else MANTISSA_BITS
+    candidates = np.outer(2 ** np.arange(17, -1, -1), np.arange(2**bits - 1, 0, -1)).ravel()
+    candidates = np.unique(candidates[(candidates <= highest) & (2 * candidates > highest)])[::-1]
+    errors = np.zeros(len(candidates))
+    white_gain = np.mean(
+        ranges.memory_steps(lowered.keep_u**2, 64) * ranges.memory_steps(lowered.keep_v**2, 64)
+    )
+    for connection in weights:
+        rounding = connection.squared_errors(candidates.astype(float))
+        # Weights that are whole accumulator units lose nothing to the shift's floor.
+        flooring = white_gain / 12 / candidates**2.0 * (rounding > 1e-12)
+        errors += flooring + rounding / (1000 if connection.has_outliers and target.synapse_groups > 1 else 1)
+    # Where several are exact, the highest wins.
+    return int(candidates[np.argmin(np.maximum(errors, 1e-12))])
+
+
+def input_scale_range(weights: list[Connection], calibration: Calibration, target: Target) -> tuple[int, int]:
+    """Exponents of two for the input's scale: the lowest that is good enough, and the highest that is safe.
+
+    The weights' exponent has a floor, so a finer input means coarser weights. The first figure balances the
+    two rounding errors. `weights` are the input's connections, in accumulator units per 1.0 of input.
+    """
+    fan_in = max((_fan_in(connection.wiring) for connection in weights), default=1)
+    bits = min(target.payload_bits, _MAX_INPUT_BITS)
+    if target.payload_bits == 1:
+        bits = min(max((target.axons_in_per_core or 1 << 30) // (fan_in + 1), 4), _MAX_INPUT_LINES)
+    signed = calibration.signed or target.payload_bits > 1
+    # A group sums in 32 bits before it shifts, and every mantissa may be the largest.
+    largest = min(2 ** (bits - signed) - 1, 2 ** (31 - MANTISSA_BITS) / fan_in)
+    highest = math.floor(math.log2(largest / calibration.input_limit))
+    if calibration.whole_numbers and highest >= 0:
+        return 0, highest if target.payload_bits > 1 else 0
+    return min([highest, *(_balanced_shift(c, calibration, target) for c in weights)]), highest
+
+
+def _fan_in(wiring: Wiring) -> int:
+    return int((wiring.with_kernel(wiring.kernel != 0) @ np.ones(wiring.shape[1])).max())
+
+
+def _balanced_shift(connection: Connection, calibration: Calibration, target: Target) -> int:
+    """The input's error falls as 1 / scale and the weights' grows with it, so their sum is least where they meet."""
+    kernel, finest = connection.wiring.kernel, connection.grid.granule * 2.0**target.min_weight_exponent
+    input_power = float(np.mean(np.square(calibration.signals[INPUT], dtype=np.float64))) or 1.0
+    return round(math.log2(np.mean(np.square(kernel[kernel != 0])) / (finest**2 * input_power)) / 4)
