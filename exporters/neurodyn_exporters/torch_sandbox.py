@@ -93,19 +93,17 @@ def inference_copy(model: nn.Module) -> nn.Module:
 
 
 @contextmanager
-def sandbox(model: nn.Module) -> Iterator[None]:
+def sandbox(model: nn.Module, *, keep_rng: bool = True) -> Iterator[None]:
     """Keep the global RNG, and let `snntorch.utils.reset` reach this model's neurons and no others."""
     neurons = neurons_of(model)
     owners = {cls for neuron in neurons for cls in type(neuron).__mro__ if "instances" in vars(cls)}
-    with _INSTANCES_LOCK:
+    with _INSTANCES_LOCK, torch.random.fork_rng(devices=[], enabled=keep_rng):
         saved = {cls: cls.instances for cls in owners | {SpikingNeuron}}
-        generator = torch.get_rng_state()
         try:
             for cls in saved:
                 cls.instances = neurons
             yield
         finally:
-            torch.set_rng_state(generator)
             for cls, instances in saved.items():
                 cls.instances = instances
 
