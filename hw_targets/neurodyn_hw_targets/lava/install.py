@@ -40,7 +40,7 @@ def _fetch(folder: Path) -> None:
         folder.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise LavaError(
-            f"cannot make Lava's cache {folder.parent}: {error.strerror}; set NEURODYN_CACHE to another folder"
+            f"cannot make the cache {folder.parent}: {error.strerror}; set NEURODYN_CACHE to another folder"
         ) from None
     print(f"Fetching lava-nc {VERSION} (15 MB, once) into {folder}", file=sys.stderr, flush=True)
     command = [sys.executable, "-P", SCRIPTS / "fetch.py", f"lava-nc=={VERSION}", WHEEL_SHA256, folder]

@@ -101,11 +101,11 @@ def _require_affordable(program: Program, copies: int) -> None:
     processes = len(program.populations) + len(program.groups)
     if processes > MAX_PROCESSES:
         raise LavaError(
-            f"the program needs {processes:,} Lava processes, but the limit is {MAX_PROCESSES}; use the emulator"
+            f"Lava would need {processes:,} processes, but the limit is {MAX_PROCESSES}; use the emulator"
         )
     each = sum(group.wiring.synapses for group in program.groups) + math.prod(program.input.shape)
     if each * copies > MAX_SYNAPSES:
         way_out = "step a smaller batch, or use run" if copies > 1 else "use the emulator"
         raise LavaError(
-            f"Lava would hold {each * copies:,} synapses at once, but the limit is {MAX_SYNAPSES:,}; {way_out}"
+            f"Lava would hold {each * copies:,} synapses, but the limit is {MAX_SYNAPSES:,}; {way_out}"
         )

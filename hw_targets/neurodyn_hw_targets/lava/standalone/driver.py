@@ -19,8 +19,11 @@ Array = npt.NDArray[Any]
 Signal = tuple[str, str]  # a population's name, and "spikes", "current" or "voltage"
 
 # Copies share the fixed cost of a step until they hold about this many synapses.
-CHUNK_SYNAPSES = 1 << 21
+CHUNK_SYNAPSES = 1 << 23
 NEURON_AS_SYNAPSES = 32
+# Building a network takes about as long as this many synapse updates.
+REBUILD_SYNAPSE_STEPS = 1 << 29
+EPISODE_STEPS = 200  # a guess at how long a closed loop lasts
 
 
 class LavaFailure(Exception):
@@ -39,7 +42,7 @@ class Driver:
         self._copies = self._time = 0
         synapses = sum(g.weights.nnz * (1 if g.from_bias else 1 + g.delay_steps) for g in program.groups)
         neurons = math.prod(program.input.shape) + sum(p.size for p in program.populations)
-        self._chunk = max(1, CHUNK_SYNAPSES // (synapses + NEURON_AS_SYNAPSES * neurons))
+        self._size = synapses + NEURON_AS_SYNAPSES * neurons
 
     def run(self, x: Array, signals: Sequence[Signal]) -> tuple[list[Array], list[Array]]:
         """Run (time, batch, inputs) from rest to rest.
@@ -52,7 +55,8 @@ class Driver:
         traces = [np.empty((steps, batch, sizes[n]), bool if s == "spikes" else np.int32) for n, s in signals]
         counts = [np.zeros(p.size, np.int64) for p in populations]
         self.rest()
-        self._start(math.ceil(batch / math.ceil(batch / self._chunk)))
+        chunks = math.ceil(batch / max(1, CHUNK_SYNAPSES // self._size))
+        self._start(math.ceil(batch / chunks), steps)
         for first in range(0, batch, self._copies):
             part = slice(first, first + self._copies)
             self._run_chunk(x[:, part], dict(zip(signals, (t[:, part] for t in traces), strict=True)), counts)
@@ -61,7 +65,7 @@ class Driver:
     def step(self, x: Array, signal: Signal) -> Array:
         """Advance one step on (batch, inputs), and return the signal as it is at that step."""
         if self._time == 0:
-            self._start(len(x))
+            self._start(len(x), EPISODE_STEPS)
         return self._advance(x, [signal])[signal]
 
     def rest(self) -> None:
@@ -70,7 +74,7 @@ class Driver:
             self._advance(np.zeros((1, math.prod(self._program.input.shape)), np.int32), [], rest=True)
 
     def close(self) -> None:
-        """End Lava's processes. Its own `stop` hangs once one of them has failed, so they are killed first."""
+        """Kill Lava's processes, since its own `stop` hangs if one has failed, and free their memory."""
         host, self._host, self._copies, self._time = self._host, None, 0, 0
         if host is None or host.runtime is None:
             return
@@ -98,9 +102,9 @@ class Driver:
                 if name in due:
                     count += values[name, "spikes"].sum(axis=0)
 
-    def _start(self, copies: int) -> None:
-        """Keep the running network if it is wide enough, and not so wide that it is slow."""
-        if copies <= self._copies <= max(copies, self._chunk):
+    def _start(self, copies: int, steps: int) -> None:
+        """Keep the running network if it is wide enough, and its idle copies cost less than a new one."""
+        if 0 <= (self._copies - copies) * self._size * steps <= REBUILD_SYNAPSE_STEPS:
             return
         self.close()
         _raise_descriptor_limit()
@@ -120,8 +124,10 @@ class Driver:
         """One step. Returns `signals` and all spikes, as (batch, neurons)."""
         padded = np.zeros((self._copies, x.shape[1]), np.int32)
         padded[: len(x)] = x
-        lines = {key: self._line(*key, padded.ravel()) for key in self._host.lines}
+        lines = {key: self._line(key, padded.ravel()) for key in self._host.lines}
         pipe = self._host.pipe
+        if wait(self._sentinels, 0):  # a dead host would never empty the pipe
+            raise LavaFailure(self._failure())
         pipe.send((lines, [key for key in signals if key[1] != "spikes"], rest))
         if pipe not in wait([pipe, *self._sentinels]):
             raise LavaFailure(self._failure())
@@ -129,10 +135,11 @@ class Driver:
         self._on_step()
         return {key: value.reshape(self._copies, -1)[: len(x)] for key, value in pipe.recv().items()}
 
-    def _line(self, kind: str, number: int | None, x: Array) -> Array:
+    def _line(self, key: tuple[str, Any], x: Array) -> Array:
         """("bias", first step), ("input", bit), or ("input", None) for the whole value."""
+        kind, number = key
         if kind == "bias":
-            return np.full(self._copies, self._time >= (number or 0))
+            return np.full(self._copies, self._time >= number)
         return x if number is None else (x >> number & 1).astype(bool)
 
     def _failure(self) -> str:

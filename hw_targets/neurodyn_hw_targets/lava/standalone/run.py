@@ -11,15 +11,15 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-import import_lava  # noqa: F401
+import import_lava  # type: ignore[import-not-found]  # noqa: F401
 import numpy as np
-from driver import Driver, LavaFailure
+from driver import Driver, LavaFailure  # type: ignore[import-not-found]
 from lava.magma.core.run_configs import Loihi2SimCfg
 from lava.proc.lif.models import PyLifModelBitAcc
 from lava.proc.lif.process import LIF
 from lava.proc.sparse.models import PyDelaySparseModelBitAcc, PySparseModelBitAcc
 from lava.proc.sparse.process import DelaySparse, Sparse
-from processes import CustomLIF, CustomLifModel, Host
+from processes import CustomLIF, CustomLifModel, Host  # type: ignore[import-not-found]
 from scipy import sparse
 
 FORMAT = 1
@@ -126,7 +126,7 @@ def load_input(path: Path, shape: list[int]) -> Any:
 
 
 def run(source: Path, destination: Path, force: bool) -> None:
-    from host import decode, encode
+    from host import decode, encode  # type: ignore[import-not-found]
 
     if destination.exists() and not force:
         raise ValueError(f"{destination} exists; choose another path, or replace it with --force")

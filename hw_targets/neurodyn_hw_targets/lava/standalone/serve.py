@@ -7,10 +7,10 @@ import time
 from importlib import metadata
 from typing import Any
 
-import import_lava  # noqa: F401
-from driver import Driver, LavaFailure
-from messages import receive, send
-from run import assemble, build
+import import_lava  # type: ignore[import-not-found]  # noqa: F401
+from driver import Driver, LavaFailure  # type: ignore[import-not-found]
+from messages import receive, send  # type: ignore[import-not-found]
+from run import assemble, build  # type: ignore[import-not-found]
 
 HEARTBEAT_S = 0.1
 
