@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import warnings
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -30,6 +31,10 @@ if TYPE_CHECKING:
 FORMAT = "neurodyn-run"
 VERSION = 1
 MANIFEST = "run.json"
+WEIGHTS, NETWORK = "weights.npz", "network.nir"
+# Under one name, so that any run can replace any other.
+NORMALISATION, TRAIN, TEST = "task/normalisation.npz", "task/train.npz", "task/test.npz"
+FILES = (WEIGHTS, NETWORK, NORMALISATION, TRAIN, TEST)
 MAX_TRAINING_VALUES = 1 << 28
 
 Kind = Literal["classification", "cartpole"]
@@ -85,6 +90,7 @@ class Run:
         weights = self._weights()
         if self._exported is None or not _same(weights, self._exported[0]):
             import torch
+
             from neurodyn_exporters.capture import export
 
             self._exported = weights, export(self.model, torch.as_tensor(self.task.sample()[0]))
@@ -118,15 +124,15 @@ class Run:
             require_free(path)
         encoder = None if self.task.encoder is None else encoders.to_settings(self.task.encoder)
         with atomic_write(path, overwrite=overwrite) as folder:
-            folder.mkdir()
+            (folder / TEST).parent.mkdir(parents=True)
             _write_arrays(folder, self._weights(), self.task)
-            self.network.save(folder / "network.nir")
+            _write_network(folder / NETWORK, self.network)
             manifest = {
                 "format": FORMAT,
                 "version": VERSION,
                 "settings": asdict(self.settings),
                 "encoder": encoder,
-                "sha256": {file.name: _digest(file) for file in sorted(folder.iterdir())},
+                "sha256": {name: _digest(folder / name) for name in FILES if (folder / name).exists()},
                 "history": self.history,
             }
             text = json.dumps(manifest, indent=1, default=lambda number: number.item())
@@ -166,7 +172,7 @@ def load_run(path: PathLike) -> Run:
         manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
         _verify(folder, manifest)
         settings = _settings(**manifest["settings"])
-        stored = npz.read_arrays(folder / "weights.npz"), load(folder / "network.nir")
+        stored = npz.read_arrays(folder / WEIGHTS), load(folder / NETWORK)
         return Run(settings, _task(folder, settings, manifest), stored, list(manifest["history"]))
     except InputError:
         raise
@@ -179,13 +185,21 @@ def load_run(path: PathLike) -> Run:
 def _write_arrays(folder: Path, weights: Weights, task: Classification | Control) -> None:
     if any("parametrizations" in name for name in weights):
         raise InputError("the model's weights are parametrised; call remove_parametrizations before saving")
-    npz.write_arrays(folder / "weights.npz", weights)
+    npz.write_arrays(folder / WEIGHTS, weights)
     if isinstance(task.normalisation, Normalisation):
-        npz.write_arrays(folder / "normalisation.npz", asdict(task.normalisation))
+        npz.write_arrays(folder / NORMALISATION, asdict(task.normalisation))
     if isinstance(task, Classification) and task.training is not None:
-        most = max(1, MAX_TRAINING_VALUES // task.training.read(slice(1)).x.size)
-        npz.write_samples(folder / "train.npz", task.training.subset(slice(most)))
-        npz.write_samples(folder / "test.npz", task.scored)
+        most = task.training.count_within(MAX_TRAINING_VALUES)
+        npz.write_samples(folder / TRAIN, task.training.subset(slice(most)))
+        npz.write_samples(folder / TEST, task.scored)
+
+
+def _write_network(path: Path, network: Network) -> None:
+    from neurodyn_exporters.nir_write import PortabilityWarning
+
+    # This copy is for neurodyn to read back. Exporting it for another tool gives the warning.
+    with warnings.catch_warnings(action="ignore", category=PortabilityWarning):
+        network.save(path)
 
 
 def _verify(folder: Path, manifest: dict[str, Any]) -> None:
@@ -196,11 +210,10 @@ def _verify(folder: Path, manifest: dict[str, Any]) -> None:
             f"{folder} has format version {manifest['version']}, but this neurodyn reads version {VERSION}; "
             "upgrade neurodyn"
         )
-    for name, digest in manifest["sha256"].items():
-        file = folder / Path(name).name
-        if not file.is_file() or _digest(file) != digest:
+    for name in sorted(manifest["sha256"].keys() & FILES):
+        if not (file := folder / name).is_file() or _digest(file) != manifest["sha256"][name]:
             state = "has changed since it was saved" if file.exists() else "is missing"
-            raise InputError(f"{folder} is damaged: {file.name} {state}; restore it or train again")
+            raise InputError(f"{folder} is damaged: {name} {state}; restore it or train again")
 
 
 def _settings(
@@ -220,11 +233,11 @@ def _settings(
 def _task(folder: Path, settings: RunSettings, manifest: dict[str, Any]) -> Classification | Control:
     encoder = manifest["encoder"] and encoders.from_settings(manifest["encoder"])
     normalisation = None
-    if "normalisation.npz" in manifest["sha256"]:
-        normalisation = Normalisation(**npz.read_arrays(folder / "normalisation.npz"))
+    if NORMALISATION in manifest["sha256"]:
+        normalisation = Normalisation(**npz.read_arrays(folder / NORMALISATION))
     if settings.kind == "cartpole":
         return cartpole(settings.seed, encoder, normalisation)
-    test, training = (Samples(*npz.read_samples(folder / name)) for name in ("test.npz", "train.npz"))
+    test, training = (Samples(*npz.read_samples(folder / name)) for name in (TEST, TRAIN))
     return prepared(test, training, encoder, normalisation, settings.name, settings.seed)
 
 

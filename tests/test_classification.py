@@ -2,6 +2,7 @@ import subprocess
 import sys
 import tracemalloc
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -67,6 +68,12 @@ def test_torch_datasets_give_what_arrays_give():
     outcome = Classification(dataset, calibration=dataset).evaluate(Memoryless())
     np.testing.assert_array_equal(outcome.decisions, Y)
     assert outcome.scores.all()
+
+
+def test_an_hdf5_dataset_is_read_in_any_order(tmp_path):
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        task = Classification.split(file.create_dataset("x", data=X), Y)
+        assert task.evaluate(Memoryless()).scores.all()
 
 
 def test_padding_is_not_read_out():

@@ -257,6 +257,8 @@ def test_data_that_a_network_cannot_take(tmp_path, write):
         task_for(identity((2, 5, 5)), tmp_path / "a.npz")
     with pytest.raises(InputError, match=r"takes \(samples, time, 3\)"):
         task_for(identity((3,)), tmp_path / "a.npz")
+    with pytest.raises(InputError, match="needs 3 features"):
+        task_for(identity((3,)), write("a,b,label\n1,2,0\n3,4,1"), steps=2)
     with pytest.raises(InputError, match="--steps"):
         task_for(identity((2,)), write(TABLE))
     with pytest.raises(InputError, match="'cat' is not an output index"):

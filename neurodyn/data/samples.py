@@ -82,7 +82,7 @@ class Samples:
 
     def read(self, positions: Array | slice = slice(None)) -> Batch:
         rows = self.rows[positions]
-        batch = Batch(as_array(self._x[rows]), None, None) if self._is_array else self._collate(rows)
+        batch = Batch(self._take(rows), None, None) if self._is_array else self._collate(rows)
         if not np.isfinite(batch.x).all():
             first = np.argwhere(~np.isfinite(batch.x))[0]
             raise InputError(
@@ -91,9 +91,19 @@ class Samples:
             )
         return batch if self._y is None else batch._replace(y=self._y[rows])
 
+    def count_within(self, values: int) -> int:
+        """How many samples like the first hold that many values; at least one."""
+        return max(1, values // self.read(slice(1)).x.size)
+
     def batches(self, size: int | None = None) -> Iterator[Batch]:
-        size = size or max(1, BATCH_VALUES // self.read(slice(1)).x.size)
+        size = size or self.count_within(BATCH_VALUES)
         return (self.read(slice(start, start + size)) for start in range(0, len(self), size))
+
+    def _take(self, rows: Array) -> Array:
+        if isinstance(self._x, np.ndarray):
+            return as_array(self._x[rows])
+        ascending, inverse = np.unique(rows, return_inverse=True)  # HDF5 takes no other order
+        return as_array(self._x[ascending])[inverse]
 
     def _collate(self, rows: Array) -> Batch:
         items = [self._x[int(row)] for row in rows]

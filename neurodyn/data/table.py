@@ -69,19 +69,23 @@ def _choose_columns(sheet: Sheet, label: Label, like: Columns | None) -> tuple[l
         rest = sorted(set(_data_columns(sheet)) - set(features))
         return features, _label_among(sheet, rest, like) if target is None else target
     columns = _data_columns(sheet)
-    if target is None and not (like and len(columns) == like.feature_count):
-        known = like.label_position if like and len(columns) == like.feature_count + 1 else None
-        target = (
-            _named(sheet, columns, LABEL_NAMES[:-1]) if known is not None else _guess_label(sheet, columns)
-        )
-        target = columns[known] if target is None and known is not None else target
+    target = _default_label(sheet, columns, like) if target is None else target
     features = [column for column in columns if column != target]
     if like and len(features) != like.feature_count:
         raise InputError(
-            f"{sheet.path} has {len(columns)} columns; it needs {like.feature_count} features, "
+            f"{sheet.path} has {len(features)} feature columns; it needs {like.feature_count} features, "
             "with or without a label"
         )
     return features, target
+
+
+def _default_label(sheet: Sheet, columns: list[int], like: Columns | None) -> int | None:
+    named = _named(sheet, columns, LABEL_NAMES[:-1])
+    if like is None or named is not None:
+        return _guess_label(sheet, columns)
+    if len(columns) != like.feature_count + 1:
+        return None
+    return _guess_label(sheet, columns) if like.label_position is None else columns[like.label_position]
 
 
 def _data_columns(sheet: Sheet) -> list[int]:

@@ -48,7 +48,7 @@ def fitted(samples: Samples, encoder: Encoder | None, name: str, seed: int) -> C
     training, test = samples.split(TEST_FRACTION, seed, MAX_TEST_SAMPLES)
     normalisation = fit_normalisation(training, sequences=encoder is None)
     if normalisation is not None and hasattr(encoder := copy.deepcopy(encoder), "fit"):
-        encoder.fit(normalisation(training.read(slice(MAX_TEST_SAMPLES)).x))  # type: ignore[union-attr]
+        encoder.fit(normalisation(next(training.batches()).x))  # type: ignore[union-attr]
     return prepared(test, training, encoder, normalisation, name, seed)
 
 

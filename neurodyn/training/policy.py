@@ -39,7 +39,6 @@ class Policy(Simulator):
 def chip_latency_steps(model: nn.Module, sample: Array) -> int:
     """How late the compiled model answers."""
     from neurodyn_exporters.capture import export
-
     from neurodyn_hw_targets.compiler import compile
 
     return compile(export(model, torch.as_tensor(sample[0])), calibration=sample).latency_steps

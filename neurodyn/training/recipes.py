@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import fields, replace
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from neurodyn.data.files import read_data
@@ -41,7 +42,8 @@ def train(
         encoder: Replaces the task's own.
         overrides: `hidden`, `beta`, `spiking_output`, or any field of the trainer's settings.
     """
-    ClassifierSettings(seed=seed)
+    if not isinstance(seed, Integral) or not 0 <= seed < 1 << 32:
+        raise InputError(f"seed must be a whole number from 0 to {(1 << 32) - 1}, not {seed!r}")
     recipe = _recipe(task, seed, label, encoder)
     architecture, settings = _overridden(recipe, {"seed": seed, **overrides})
     model = architecture.build(seed)
