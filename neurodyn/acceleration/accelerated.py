@@ -1,63 +1,83 @@
 """The module that `accelerate` returns."""
 
+import math
+from collections import deque
+from collections.abc import Hashable
 from typing import Any
 
-import snntorch as snn
-import torch
-from snntorch import utils
 from torch import Tensor, nn
-from torch.nn.utils.parametrize import type_before_parametrizations
 
-from neurodyn.acceleration import neuron_kernels as kernels
-from neurodyn.acceleration.chain import Layer, run_chain
-from neurodyn.acceleration.neurons import Neurons
-from neurodyn.acceleration.surrogates import recognise
-from neurodyn.acceleration.synapses import Synapses
+from neurodyn.acceleration.obstacles import call_obstacle, fingerprint, module_obstacle
+from neurodyn.acceleration.planning import Plan, make_plan
 from neurodyn_exporters.errors import InputError
+from neurodyn_exporters.simulator import as_array, require_finite
 
-
-def _layer(module: Any) -> Layer | None:
-    kind = type_before_parametrizations(module)
-    if kind is nn.Linear:
-        return Synapses(module)
-    if kind is not snn.Leaky or not module.init_hidden or module.inhibition or module.state_quant:
-        return None
-    surrogate = recognise(module.spike_grad)
-    rule = {"subtract": kernels.SUBTRACT, "zero": kernels.FORGET, "none": 0}[module.reset_mechanism]
-    return surrogate and Neurons(
-        lambda: (module.beta, module.threshold, module.graded_spikes_factor, None, None, None, None),
-        rule | kernels.EAGER if rule and not module.reset_delay else rule,
-        surrogate,
-        has_current=False,
-        clamps=True,
-    )
+_KEPT_PLANS = 256  # a loop inside the model needs one for each length and mode
 
 
 class Accelerated(nn.Module):
-    """`model` over whole (time, batch, ...) sequences, from rest."""
+    """A snnTorch model over whole sequences. `accelerate` makes one.
+
+    Attributes:
+        model: The model itself, not a copy.
+        reason: Why the latest call ran the plain loop, or None if it ran fused kernels. Before the first
+            call it covers only what shows without running the model.
+    """
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
-        self.model = model
-        layers = [_layer(module) for module in model.children()]
-        self._layers = [layer for layer in layers if layer is not None]
-        self.fused = type(model) is nn.Sequential and None not in layers
-        self.reason = None if self.fused else "the model is not a Sequential of Linear and Leaky"
+        if not isinstance(model, nn.Module):
+            raise InputError(f"accelerate takes a torch.nn.Module, not {type(model).__name__}")
+        self.model, self.training = model, model.training
+        self.reason = module_obstacle(model)
+        self._plans: deque[tuple[Hashable, Plan]] = deque(maxlen=_KEPT_PLANS)
+
+    @property
+    def fused(self) -> bool:
+        return self.reason is None
 
     def forward(self, x: Tensor) -> Any:
-        if self.fused and x.dtype == torch.float32 and x.is_cpu:
-            modules = list(self.model.children())
-            if x.shape[-1] != getattr(modules[0], "in_features", x.shape[-1]):
-                raise InputError(f"x has shape {tuple(x.shape)}, which the first layer cannot take")
-            outputs = run_chain(self._layers, x)
-            return outputs if getattr(modules[-1], "output", False) else outputs[0]
-        utils.reset(self.model)
-        steps = [self.model(step) for step in x]
-        if isinstance(steps[0], Tensor):
-            return torch.stack(steps)
-        return tuple(map(torch.stack, zip(*steps, strict=True)))
+        """Run (time, batch, ...) from rest, and give what the model returns, stacked over time.
+
+        A model with the time loop inside takes and returns what it does when it is called itself.
+        """
+        _require_input(x)
+        obstacle = call_obstacle(x)
+        key = (obstacle, fingerprint(self.model))
+        plan = next((plan for known, plan in self._plans if plan.fits(x) and known == key), None)
+        if plan is None:
+            plan = make_plan(self.model, x, obstacle)
+            self._plans.appendleft((key, plan))
+        self.reason = plan.reason
+        result = plan.run(x)
+        # A model that counts or logs its calls should not be examined again for that.
+        if plan.reason and (after := (obstacle, fingerprint(self.model))) != key:
+            self._plans.appendleft((after, plan))
+        return result
+
+    def extra_repr(self) -> str:
+        return "fused" if self.fused else f"plain loop: {self.reason}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plans point at this model's modules, so a copy makes its own."""
+        return vars(self) | {"_plans": deque(maxlen=_KEPT_PLANS)}
+
+
+def _require_input(x: Tensor) -> None:
+    if not isinstance(x, Tensor):
+        raise InputError(f"input must be a torch.Tensor, not {type(x).__name__}; use torch.as_tensor")
+    if x.ndim < 2 or not x.numel() or x.is_sparse:
+        raise InputError(
+            f"input has shape {tuple(x.shape)}, but must be a dense (time, batch, ...), not empty"
+        )
+    if x.is_floating_point() and not math.isfinite(x.detach().sum()):
+        require_finite(as_array(x))
 
 
 def accelerate(model: nn.Module) -> Accelerated:
-    """A module that shares `model`'s parameters and runs a whole (time, batch, ...) tensor."""
-    return Accelerated(model)
+    """A module that shares `model`'s parameters, and runs a whole (time, batch, ...) tensor from rest.
+
+    It runs a layer at a time with fused kernels, giving the plain loop's spikes and gradients. What it
+    cannot fuse runs the plain loop; `fused` and `reason` say which.
+    """
+    return model if isinstance(model, Accelerated) else Accelerated(model)

@@ -1,10 +1,11 @@
 """`nn.Linear` over a whole sequence, using the sparsity of spikes where that pays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from neurodyn.acceleration import product_kernels
 from neurodyn.acceleration.chain import Tensors
@@ -76,10 +77,11 @@ def _sparse_weight_gradient(parts: list[Tensor], d_y: Tensor, weight: Tensor) ->
 class Synapses:
     """The `Layer` for y = x @ weight.T + bias."""
 
-    module: nn.Linear
+    arguments: Callable[[], dict[str, Any]]
 
     def parameters(self) -> Tensors:
-        return self.module.weight, self.module.bias
+        arguments = self.arguments()
+        return arguments["weight"], arguments["bias"]
 
     def forward(self, x: Tensor, parameters: Tensors, owns_x: bool) -> tuple[Sequence[Tensor], Tensors]:
         weight, bias = parameters
@@ -89,7 +91,8 @@ class Synapses:
         rows = x.view(leading.numel(), inputs)
         parts = _compressed(rows) if outputs >= _SPARSE_MIN_OUTPUTS else []
         y = _sparse_forward(parts, weight, bias) if parts else multiply(rows, weight.t(), bias)
-        return (y.view(*leading, outputs),), parts or (x,)
+        # Not a view, which autograd would forbid the caller to change in place.
+        return (y.resize_(*leading, outputs),), parts or (x,)
 
     def backward(
         self, d_outputs: Tensors, saved: Tensors, parameters: Tensors, wanted: Sequence[bool], wants_x: bool
