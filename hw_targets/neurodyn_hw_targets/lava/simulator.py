@@ -28,6 +28,7 @@ class Lava(Simulator):
 
     Attributes:
         versions: Of the worker's python, lava-nc, numpy and scipy.
+        pid: The leader of the worker's process group.
     """
 
     def __init__(self, program: Program, *, timeout_s: float = TIMEOUT_S) -> None:
@@ -48,7 +49,7 @@ class Lava(Simulator):
         self.reset()
         if self._worker is None or self._worker.closed:
             self._worker = Worker(self.timeout_s)
-        self.versions = self._worker.versions
+        self.versions, self.pid = self._worker.versions, self._worker.pid
         self._ask("load", *arrays.values(), description=description, names=list(arrays))
 
     def reset(self) -> None:

@@ -38,6 +38,7 @@ class Supervised:
             )
         except OSError as error:
             raise LavaError(f"cannot start a process for Lava: {error}") from None
+        self.pid = self._process.pid
         self._finish = weakref.finalize(self, _finish, self._process, os.getpid())
 
     def wait(self, timeout_s: float) -> bool:

@@ -34,6 +34,7 @@ class Worker:
         with far_end:
             scratch = temp if len(os.fsencode(temp)) <= _LONGEST_TEMP_PATH else "/tmp"
             self._process = Supervised([python, SCRIPTS / "serve.py"], scratch, environment, far_end.fileno())
+        self.pid = self._process.pid
         advice = f"check {OWN_PYTHON}" if own_python() else f"delete {lava_folder()} to fetch it again"
         with self._watchdog(timeout_s, "did not start", advice):
             self.versions: dict[str, str] = self._reply()[0]
@@ -48,8 +49,7 @@ class Worker:
         """End the worker, and say in one line how it had fared."""
         self.closed = True
         outcome = self._process.stop()
-        self._socket.settimeout(0)
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # it flushes what a dead worker can no longer take
             self._stream.close()
         self._socket.close()
         return outcome

@@ -3,8 +3,11 @@
 import os
 import platform
 import socket
+import sys
 import time
 from importlib import metadata
+from multiprocessing import current_process, shared_memory
+from pathlib import Path
 from typing import Any
 
 import import_lava  # type: ignore[import-not-found]  # noqa: F401
@@ -55,7 +58,16 @@ def versions() -> dict[str, str]:
     return found
 
 
+def label_shared_memory() -> None:
+    """Name it after the temporary folder, so that the supervisor finds what the resource tracker missed."""
+    if sys.platform == "linux":
+        label = "/" + Path(os.environ["TMPDIR"]).name
+        vars(shared_memory).update(_SHM_NAME_PREFIX=label, _SHM_SAFE_NAME_LENGTH=len(label) + 8)
+        vars(current_process())["_config"]["semprefix"] = label
+
+
 def main() -> None:
+    label_shared_memory()
     stream = socket.socket(fileno=os.dup(0)).makefile("rwb")
     server = Server(stream)
     try:

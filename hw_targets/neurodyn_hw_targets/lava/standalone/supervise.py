@@ -58,6 +58,8 @@ def supervise(owner: int, scratch_parent: str, command: list[str]) -> tuple[int,
         deadline = time.monotonic() + GRACE_S
         output.read_until(lambda: output.closed or time.monotonic() > deadline)
         child.kill()
+        for segment in Path("/dev/shm").glob(f"*{Path(scratch).name}*"):  # see serve.py
+            segment.unlink(missing_ok=True)
         return child.wait(), output
 
 
@@ -75,7 +77,9 @@ def main() -> None:
     with contextlib.suppress(ChildProcessError):
         while True:
             os.wait()
-    sys.exit(status if status >= 0 else 128 - status)
+    if status < 0:
+        sys.exit(f"\nerror: it was killed by {signal.Signals(-status).name}")
+    sys.exit(status)
 
 
 if __name__ == "__main__":
