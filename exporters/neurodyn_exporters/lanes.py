@@ -12,10 +12,13 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
+# Training's float vectors fill two registers. Numba keys its cache on the same features.
+_FEATURES = vars(config)["CPU_FEATURES"]
+WIDE_LANES = 32 if "+avx512f" in (codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES) else 16
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -38,13 +41,15 @@ def _intrinsic(function: Callable[..., Any]) -> Any:
 
 
 class _Vector(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(name=f"Vector({dtype})")
+    def __init__(self, dtype: Any, lanes: int = LANES) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(name=f"Vector({dtype}, {lanes})")
 
 
 _INTS, _FLOATS, _MASK = _Vector(types.int32), _Vector(types.float32), _Vector(types.boolean)
+WIDE_FLOATS = _Vector(types.float32, WIDE_LANES)
 _LLVM = {
+    WIDE_FLOATS: ir.VectorType(ir.FloatType(), WIDE_LANES),
     _INTS: ir.VectorType(ir.IntType(32), LANES),
     _FLOATS: ir.VectorType(ir.FloatType(), LANES),
     _MASK: ir.VectorType(ir.IntType(1), LANES),
@@ -63,13 +68,13 @@ def _vector_of(dtype: Any) -> _Vector:
     return _FLOATS if isinstance(dtype, types.Float) else _INTS
 
 
-def _coerce(context: Any, builder: Any, value: Any, kind: Any, vector: _Vector) -> Any:
+def coerce(context: Any, builder: Any, value: Any, kind: Any, vector: _Vector) -> Any:
     """A vector as it is, or a scalar in every lane."""
     if isinstance(kind, _Vector):
         return value
     scalar = context.cast(builder, value, kind, vector.dtype)
     first = builder.insert_element(ir.Constant(_LLVM[vector], ir.Undefined), scalar, cgutils.int32_t(0))
-    return builder.shuffle_vector(first, first, ir.Constant(_LLVM[_INTS], None))
+    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, vector.lanes)(None))
 
 
 def _address(context: Any, builder: Any, array: Any, data: Any, index: Any) -> tuple[Any, Any]:
@@ -97,7 +102,7 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address, _ = _address(context, builder, array, args[0], args[1])
-        builder.store(_coerce(context, builder, args[2], value, _vector_of(array.dtype)), address, align=1)
+        builder.store(coerce(context, builder, args[2], value, _vector_of(array.dtype)), address, align=1)
 
     return types.none(array, types.intp, value), emit
 
@@ -106,7 +111,7 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
 def filled(typing: Any, array: Any, scalar: Any) -> Any:
     """`scalar` in every lane, of the kind that `array` loads as."""
     vector = _vector_of(array.dtype)
-    return vector(array, scalar), lambda context, builder, _, a: _coerce(
+    return vector(array, scalar), lambda context, builder, _, a: coerce(
         context, builder, a[1], scalar, vector
     )
 
@@ -114,7 +119,7 @@ def filled(typing: Any, array: Any, scalar: Any) -> Any:
 @_intrinsic
 def where(typing: Any, mask: Any, chosen: Any, other: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(args[0], args[1], _coerce(context, builder, args[2], other, chosen))
+        return builder.select(args[0], args[1], coerce(context, builder, args[2], other, chosen))
 
     return chosen(mask, chosen, other), emit
 
@@ -163,9 +168,10 @@ def _define(function: Any, on_ints: str, on_floats: str | None = None) -> None:
     @_intrinsic
     def apply(typing: Any, left: Any, right: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            operands = args[0], _coerce(context, builder, args[1], right, left)
+            operands = args[0], coerce(context, builder, args[1], right, left)
             if on_ints[0].isalpha():
-                return getattr(builder, (on_floats or "") if left == _FLOATS else on_ints)(*operands)
+                name = (on_floats or "") if left.dtype == types.float32 else on_ints
+                return getattr(builder, name)(*operands)
             return (builder.fcmp_unordered if left == _FLOATS else builder.icmp_signed)(on_ints, *operands)
 
         return (left if on_ints[0].isalpha() else _MASK)(left, right), emit

@@ -13,7 +13,8 @@ own last spike, or a dense layer's answer to all of them. The order of operation
 
 import math
 
-from neurodyn.acceleration.simd import LANES, Address, Lanes, kernel, load, splat, store
+from neurodyn.acceleration.addresses import LANES, Address, Lanes, above, load, magnitude, splat, store
+from neurodyn_exporters.lanes import inlined, kernel
 
 BETA, THRESHOLD, GRADED, ALPHA, SELF_WEIGHT = range(5)
 TABLE_ROWS = 5
@@ -50,9 +51,9 @@ def forward(
                 before, known = at - batch * width, count if step else 0
                 threshold = load(table, THRESHOLD * width + n, count)
                 v = load(voltage, before, known)
-                r = v > threshold
+                r = above(v, threshold)
                 if rule & FORGET:
-                    v *= 1.0 - r
+                    v = v - v * r
                 leaked = load(table, BETA * width + n, count) * v
                 kept = (
                     load(table, ALPHA * width + n, count) * load(current, before, known)
@@ -61,45 +62,45 @@ def forward(
                 )
                 u = kept + load(x, at, count)
                 if rule & SELF_FEEDBACK:
-                    u += load(table, SELF_WEIGHT * width + n, count) * load(spikes, before, known)
+                    u = u + load(table, SELF_WEIGHT * width + n, count) * load(spikes, before, known)
                 elif feedback:
-                    u += load(feedback, sample * width + n, count)
+                    u = u + load(feedback, sample * width + n, count)
                 if current:
                     store(current, at, count, u)
-                    u += leaked
+                    u = u + leaked
                 if rule & SUBTRACT:
-                    u -= r * threshold
+                    u = u - r * threshold
                 elif rule & DISCARD:
-                    u -= r * u
-                s = u > threshold
+                    u = u - r * u
+                s = above(u, threshold)
                 store(spikes, at, count, s * load(table, GRADED * width + n, count))
                 if rule & EAGER:
                     store(peak, at, count, u)
-                    u -= (s - r) * (threshold if rule & SUBTRACT else u)
+                    u = u - (s - r) * (threshold if rule & SUBTRACT else u)
                 store(voltage, at, count, u)
 
 
-@kernel
+@inlined
 def _surrogate_slope(surrogate: int, sharpness: float, excess: Lanes) -> Lanes:
     """What stands in for the derivative of the step function, `excess` above threshold."""
     if surrogate == ATAN:
-        z = math.pi / 2 * sharpness * excess
-        return sharpness / 2 / (1.0 + z * z)
+        z = excess * (math.pi / 2 * sharpness)
+        return splat(sharpness / 2) / (z * z + 1.0)
     if surrogate == FAST_SIGMOID:
-        z = sharpness * abs(excess) + 1.0
-        return 1.0 / (z * z)
+        z = magnitude(excess) * sharpness + 1.0
+        return splat(1.0) / (z * z)
     if surrogate == SIGMOID:
         # exp(z) as the 32nd power of a Taylor series, since the C library's exp takes one lane at a time.
-        z, growth = abs(sharpness / 32 * excess), splat(1.0)
+        z, growth = magnitude(excess * (sharpness / 32)), splat(1.0)
         for order in range(9, 0, -1):
-            growth = 1.0 + growth * z * (1.0 / order)
+            growth = growth * z * (1.0 / order) + 1.0
         for _ in range(5):
-            growth *= growth
-        return sharpness / (growth + 2.0 + 1.0 / growth)
+            growth = growth * growth
+        return splat(sharpness) / (growth + 2.0 + splat(1.0) / growth)
     return splat(1.0)
 
 
-@kernel
+@inlined
 def _add(total: Address, at: int, count: int, term: Lanes) -> None:
     store(total, at, count, load(total, at, count) + term)
 
@@ -140,32 +141,34 @@ def backward(
                 threshold = load(table, THRESHOLD * width + n, count)
                 u = load(peak if rule & EAGER else voltage, at, count)
                 old_v = load(voltage, before, known)
-                r, s = old_v > threshold, u > threshold
+                r, s = above(old_v, threshold), above(u, threshold)
 
                 d_out = load(d_spikes, step * d_spikes_step_stride + cell, count if d_spikes else 0)
-                d_out += load(carry, cell, count)
+                d_out = d_out + load(carry, cell, count)
                 d_u = load(carry, size + cell, count)
                 if d_voltage:
-                    d_u += load(d_voltage, at, count)
+                    d_u = d_u + load(d_voltage, at, count)
                 d_s = d_out * load(table, GRADED * width + n, count)
                 d_threshold = splat(0.0)
                 if rule & EAGER and rule & SUBTRACT:
-                    d_s -= d_u * threshold
+                    d_s = d_s - d_u * threshold
                     d_threshold = d_u * (r - s)
                 elif rule & EAGER:
-                    d_s -= d_u * u
-                    d_u -= d_u * (s - r)
+                    d_s = d_s - d_u * u
+                    d_u = d_u - d_u * (s - r)
                 d_excess = d_s * _surrogate_slope(surrogate, sharpness, u - threshold)
-                d_u += d_excess
+                d_u = d_u + d_excess
                 if rule & DISCARD:
-                    d_u -= d_u * r
+                    d_u = d_u - d_u * r
                 d_leaked = d_u - d_u * r if rule & FORGET else d_u
                 store(carry, size + cell, count, d_leaked * load(table, BETA * width + n, count))
 
                 d_i = d_u
                 if current:
-                    d_i += load(carry, 2 * size + cell, count) + load(
-                        d_current, at, count if d_current else 0
+                    d_i = (
+                        d_i
+                        + load(carry, 2 * size + cell, count)
+                        + load(d_current, at, count if d_current else 0)
                     )
                     store(carry, 2 * size + cell, count, d_i * load(table, ALPHA * width + n, count))
                 if rule & SELF_FEEDBACK:
@@ -174,7 +177,7 @@ def backward(
 
                 if d_table:
                     if rule & SUBTRACT:
-                        d_threshold -= d_u * r
+                        d_threshold = d_threshold - d_u * r
                     _add(d_table, THRESHOLD * width + n, count, d_threshold - d_excess)
                     _add(d_table, BETA * width + n, count, d_leaked * old_v)
                     _add(d_table, GRADED * width + n, count, d_out * s)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from neurodyn.acceleration import neuron_kernels, product_kernels
+from neurodyn.acceleration.addresses import FLOAT_BYTES, Address, address
 from neurodyn.acceleration.chain import Tensors
 from neurodyn.acceleration.neuron_kernels import EAGER, TABLE_ROWS
 from neurodyn.acceleration.neuron_table import make_table, table_gradients
-from neurodyn.acceleration.simd import FLOAT_BYTES, Address, address
 from neurodyn.acceleration.synapses import column_sums, multiply
 
 

@@ -23,7 +23,7 @@ _MODULE_FIELDS = frozenset(vars(nn.Module())) - {"training"}
 _SETTINGS = (bool, int, float, str, type(None), FunctionType, MethodType)
 
 
-class Unfusable(Exception):  # noqa: N818
+class Unfusable(Exception):
     """Why the model runs the plain loop."""
 
 

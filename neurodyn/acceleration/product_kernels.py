@@ -7,14 +7,12 @@ sample's result does not depend on the rest of its batch.
 import numpy as np
 import numpy.typing as npt
 
-from neurodyn.acceleration.simd import (
+from neurodyn.acceleration.addresses import (
     FLOAT_BYTES,
     LANES,
     PANEL_ROWS,
     Address,
-    kernel,
     load,
-    lowest_bit,
     multiply_add,
     nonzero_bits,
     peek,
@@ -23,6 +21,7 @@ from neurodyn.acceleration.simd import (
     stack_panel,
     store,
 )
+from neurodyn_exporters.lanes import kernel, lowest_one
 
 Indices = npt.NDArray[np.int32]
 Values = npt.NDArray[np.float32]
@@ -98,7 +97,7 @@ def compress(a: Address, columns: int, starts: Indices, indices: Indices, values
                 nonzero_bits(load(a, at, count)) | nonzero_bits(load(a, at + LANES, count - LANES)) << LANES
             )
             while bits:
-                lane = lowest_bit(bits)
+                lane = lowest_one(bits)
                 indices[filled] = column + lane
                 values[filled] = peek(a, at + lane)
                 filled += 1
@@ -124,10 +123,10 @@ def sparse_product(
                 s2 = multiply_add(value, load(b, at + 2 * LANES, n2), s2)
                 s3 = multiply_add(value, load(b, at + 3 * LANES, n3), s3)
             if bias:
-                s0 += load(bias, column, n0)
-                s1 += load(bias, column + LANES, n1)
-                s2 += load(bias, column + 2 * LANES, n2)
-                s3 += load(bias, column + 3 * LANES, n3)
+                s0 = s0 + load(bias, column, n0)
+                s1 = s1 + load(bias, column + LANES, n1)
+                s2 = s2 + load(bias, column + 2 * LANES, n2)
+                s3 = s3 + load(bias, column + 3 * LANES, n3)
             at = row * columns + column
             store(out, at, n0, s0)
             store(out, at + LANES, n1, s1)

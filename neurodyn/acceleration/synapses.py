@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from neurodyn.acceleration import product_kernels
+from neurodyn.acceleration.addresses import address
 from neurodyn.acceleration.chain import Tensors
-from neurodyn.acceleration.simd import address
 
 _SPARSE_MIN_OUTPUTS = 96  # below this, finding the nonzero inputs costs about as much as the dense product
 _SPARSE_MAX_DENSITY = 0.15
