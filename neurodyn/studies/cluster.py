@@ -63,7 +63,8 @@ def _connect(address: str) -> Iterator[Any]:
 
 def _results(client: Any, run: str, jobs: Sequence[Job], limit: int | None) -> Iterator[tuple[str, Any]]:
     data = _send_data(client, jobs)
-    waiting, running, release = iter(enumerate(jobs)), {}, version("neurodyn")
+    waiting, release = enumerate(jobs), version("neurodyn")
+    running: dict[str, Any] = {}
     while True:
         for place, job in islice(waiting, (limit or len(jobs)) - len(running)):
             inputs = {name: data[name] for name in job.data}

@@ -52,7 +52,7 @@ def decode(content: bytes) -> Record:
 
 def _checked(row: Row, columns: Row) -> Row:
     for name, value in row.items():
-        if isinstance(value, list | tuple | dict) or getattr(value, "ndim", 0):
+        if isinstance(value, list | tuple | dict) or np.ndim(value):
             raise InputError(f"column {name!r} holds several values; give each a row, or return an array")
         if name in columns and value != columns[name]:
             raise InputError(f"column {name!r} contradicts the trial's own {name}; rename the column")
