@@ -2,7 +2,6 @@
 
 import math
 from collections import deque
-from collections.abc import Hashable
 from typing import Any
 
 from torch import Tensor, nn
@@ -30,7 +29,7 @@ class Accelerated(nn.Module):
             raise InputError(f"accelerate takes a torch.nn.Module, not {type(model).__name__}")
         self.model, self.training = model, model.training
         self.reason = module_obstacle(model)
-        self._plans: deque[tuple[Hashable, Plan]] = deque(maxlen=_KEPT_PLANS)
+        self._plans: deque[tuple[object, Plan]] = deque(maxlen=_KEPT_PLANS)
 
     @property
     def fused(self) -> bool:

@@ -1,6 +1,6 @@
 """Consecutive layers as one autograd node, since on small networks a node costs more than its arithmetic."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import torch
@@ -32,8 +32,8 @@ class Layer(Protocol):
 def run_chain(layers: Sequence[Layer], x: Tensor) -> tuple[Tensor, ...]:
     """The last layer's outputs."""
     groups = [layer.parameters() for layer in layers]
-    outputs: tuple[Tensor, ...] = _Chain.apply(layers, groups, x, *[p for group in groups for p in group])
-    return outputs
+    apply: Callable[..., tuple[Tensor, ...]] = _Chain.apply
+    return apply(layers, groups, x, *[p for group in groups for p in group])
 
 
 class _Chain(torch.autograd.Function):

@@ -1,6 +1,7 @@
 """From the nodes of a traced graph to what runs them, with parameters read afresh at each call."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,10 +16,9 @@ from neurodyn.acceleration.neuron_kernels import DISCARD, EAGER, FORGET, SELF_FE
 from neurodyn.acceleration.neurons import Neurons
 from neurodyn.acceleration.obstacles import Unfusable
 from neurodyn.acceleration.surrogates import recognise
-from neurodyn_exporters.ops import Reset
+from neurodyn_exporters.ops import Reset, Shape
 from neurodyn_exporters.torch_graph import Operation, TracedNode
-from neurodyn_exporters.torch_neurons import _reset as reset_rule
-from neurodyn_exporters.torch_neurons import state_slots
+from neurodyn_exporters.torch_neurons import reset_rule, state_slots
 
 Arguments = Callable[[], dict[str, Any]]
 
@@ -74,6 +74,17 @@ def neurons(node: TracedNode) -> Neurons:
         _require_per_neuron(node, parameters())
     rule |= SELF_FEEDBACK if isinstance(feedback, _ONE_TO_ONE) else 0
     return Neurons(parameters, rule, surrogate, has_current="syn" in slots, clamps=not is_lapicque)
+
+
+def channels_last(layer: Neurons, shape: Shape) -> Neurons:
+    """The layer for (time, batch, height, width, channels). `shape` has channels first."""
+
+    def moved(parameter: Tensor | None) -> Tensor | None:
+        if parameter is None or parameter.numel() == 1:
+            return parameter
+        return parameter.expand(1, *shape).movedim(1, -1)
+
+    return replace(layer, parameters=lambda: [moved(parameter) for parameter in layer.parameters()])
 
 
 def _feedback(name: str, recurrent: nn.Module) -> nn.Module:

@@ -1,7 +1,8 @@
 """What in a model's modules keeps it on the plain loop, and when to look again."""
 
-from collections.abc import Hashable, Iterator
-from types import FunctionType, MethodType
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,48 +21,51 @@ from neurodyn_exporters.torch_sandbox import module_names, sandbox, shadow_copy
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _NEURON_STATE = frozenset((*STATE_SLOTS, "reset"))
 _MODULE_FIELDS = frozenset(vars(nn.Module())) - {"training"}
-_SETTINGS = (bool, int, float, str, type(None), FunctionType, MethodType)
+_NOT_NEURON_SETTINGS = _MODULE_FIELDS | _NEURON_STATE
+_PLAIN = (bool, int, float, str, type(None), FunctionType, MethodType, np.generic)
+_SETTINGS_COMPARED = 256  # a longer list is data or a log
 
 
 class Unfusable(Exception):
     """Why the model runs the plain loop."""
 
 
-def fingerprint(module: nn.Module) -> Hashable:
+def fingerprint(module: nn.Module) -> object:
     """Changes with anything that a plan rests on, but not with the values of tensors, which it reads live."""
-    own = vars(module)
-    tensors = module._parameters | module._buffers
-    state = _NEURON_STATE if isinstance(module, SpikingNeuron) else ()
+    own, tensors = vars(module), module._parameters | module._buffers
+    ignored = _NOT_NEURON_SETTINGS if isinstance(module, SpikingNeuron) else _MODULE_FIELDS
     return (
         module,
         type(module),
-        tuple(
-            [
-                _setting(value)
-                for name, value in own.items()
-                if name not in _MODULE_FIELDS and name not in state
-            ]
-        ),
-        tuple([bool(own[name]) for name in HOOKS]),
-        tuple(
-            [t is None or (t.shape, t.dtype, t.device) for name, t in tensors.items() if name not in state]
-        ),
-        tuple([child is None or fingerprint(child) for child in module._modules.values()]),
+        [_setting(value) for name, value in own.items() if name not in ignored],
+        [_setting(value) for value in _read_by_forward(type(module))],
+        [bool(own[name]) for name in HOOKS],
+        [t is None or (t.shape, t.dtype, t.device) for name, t in tensors.items() if name not in ignored],
+        [child is None or fingerprint(child) for child in module._modules.values()],
     )
 
 
-def _setting(value: Any) -> Hashable:
-    if isinstance(value, _SETTINGS):
+def _read_by_forward(cls: type[nn.Module]) -> list[object]:
+    """Globals, enclosed variables and class attributes: snnTorch's tutorials keep `num_steps` in one."""
+    forward = cls.forward
+    if cls.__module__.startswith(("torch.", "snntorch.")) or not isinstance(forward, FunctionType):
+        return []
+    named = [
+        scope.get(name) for name in forward.__code__.co_names for scope in (forward.__globals__, vars(cls))
+    ]
+    values = [*named, *(cell.cell_contents for cell in forward.__closure__ or ())]
+    return [value for value in values if not isinstance(value, ModuleType | type)]
+
+
+def _setting(value: Any, depth: int = 2) -> object:
+    """The plain values in `value`, which may be a list or an object of settings."""
+    if isinstance(value, _PLAIN):
         return value
-    if isinstance(value, tuple | list | dict):
-        return tuple(_setting(leaf) for leaf in tree_leaves(value) if leaf is not value)
-    if isinstance(value, np.generic):
-        return value.item()
-    return tuple(map(_scalar, vars(value).values())) if hasattr(value, "__dict__") else None
-
-
-def _scalar(value: Any) -> Hashable:
-    return value if isinstance(value, _SETTINGS) else None
+    members = value if isinstance(value, tuple | list | dict) else getattr(value, "__dict__", None)
+    if not members or not depth:
+        return None
+    values = members.values() if isinstance(members, Mapping) else members
+    return len(members), [_setting(member, depth - 1) for member in islice(values, _SETTINGS_COMPARED)]
 
 
 def call_obstacle(x: Tensor) -> str | None:
@@ -131,7 +135,7 @@ def _contents(model: nn.Module) -> dict[tuple[str, str], list[tuple[Any, int]]]:
         ]
         for path, module in model.named_modules()
         for name, value in (vars(module) | module._buffers).items()
-        if name not in _MODULE_FIELDS and not (isinstance(module, SpikingNeuron) and name in _NEURON_STATE)
+        if name not in (_NOT_NEURON_SETTINGS if isinstance(module, SpikingNeuron) else _MODULE_FIELDS)
     }
 
 

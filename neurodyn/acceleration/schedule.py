@@ -1,9 +1,10 @@
 """Runs a traced graph a node at a time, each over the whole sequence.
 
 Values are (time, batch, ...). One that comes from a static input alone has a time axis of length 1, and is
-computed once.
+computed once. Images are stored channels-last, in which torch convolves and pools fastest.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -27,6 +28,9 @@ from neurodyn_exporters.torch_graph import Graph, Returned, TracedNode
 _MASKS = (functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d)
 # Where a neuron's layer puts each kind of node among its outputs.
 _OUTPUT_PLACES = {"current": 1, "membrane": -1}
+_WINDOWED = ("conv", "avg_pool", "max_pool")
+# Images for a whole batch and sequence overflow the cache, and come from the allocator as fresh pages.
+_IMAGE_FLOATS_AT_ONCE = 2**20
 
 
 @dataclass
@@ -38,7 +42,17 @@ class _Stage:
     function: Callable[[Tensor], Tensor] | None = None
     mask: str | None = None
     layers: list[Layer] = field(default_factory=list)
+    channels_last: bool = False
     outputs: dict[str, int] = field(default_factory=dict)
+
+    def __call__(self, value: Tensor) -> dict[str, Tensor]:
+        if self.function:
+            value = self.function(value)
+        if self.channels_last:
+            results = [result.movedim(-1, 2) for result in run_chain(self.layers, value.movedim(2, -1))]
+        else:
+            results = [*run_chain(self.layers, value)] if self.layers else [value]
+        return {name: results[place] for name, place in self.outputs.items()}
 
 
 class Schedule:
@@ -58,6 +72,8 @@ class Schedule:
         is_static = graph.convention.steps is not None and graph.convention.time_axis is None
         self._static = {INPUT} if is_static else set()
         self._dropouts = [node for node in graph.nodes if node.operation.kind == "dropout"]
+        has_windows = any(node.operation.kind in _WINDOWED for node in graph.nodes)
+        self._widest_image = max(math.prod(node.shape) for node in graph.nodes) if has_windows else 0
         self._stages: list[_Stage] = []
         self._makers: dict[str, _Stage] = {}
         for node in _sources_first(graph):
@@ -84,7 +100,9 @@ class Schedule:
     def _stage_for(self, node: TracedNode) -> _Stage:
         stage, operation = _Stage(node.inputs, node.name in self._static), node.operation
         if operation.kind == "neuron":
-            stage.layers = [lowering.neurons(node)]
+            layer = lowering.neurons(node)
+            stage.channels_last = len(node.shape) == 3 and not hasattr(operation.module, "recurrent")
+            stage.layers = [lowering.channels_last(layer, node.shape) if stage.channels_last else layer]
             if isinstance(operation.module, snn.Lapicque):
                 stage.function = partial(lowering.lapicque_drive, operation.module)
         elif operation.kind == "linear":
@@ -95,7 +113,8 @@ class Schedule:
             raise Unfusable(f"layer {node.name!r}: in train mode it depends on how steps are batched")
         elif operation.kind != "sum":
             arguments = lowering.live_arguments(self._model, operation)
-            stage.function = partial(_over_time_and_batch, operation.function, arguments)
+            is_image = operation.kind in _WINDOWED and len(node.shape) == 3
+            stage.function = partial(_over_time_and_batch, operation.function, arguments, is_image)
         return stage
 
     def _continued_by(self, stage: _Stage) -> _Stage | None:
@@ -104,28 +123,38 @@ class Schedule:
         earlier = self._makers.get(source)
         if others or delay_steps or stage.function or not stage.layers or self._readers[source] > 1:
             return None
-        return earlier if earlier and earlier.is_static == stage.is_static else None
+        if earlier is None or earlier.channels_last or stage.channels_last:
+            return None
+        return earlier if earlier.is_static == stage.is_static else None
 
     def __call__(self, x: Tensor) -> Any:
         convention = self._convention
         if convention.steps is not None:
             x = x[None] if convention.time_axis is None else x.movedim(convention.time_axis, 0)
         steps = convention.steps if self._static and convention.steps else len(x)
-        masks, values = self._draw_masks(x, steps), {INPUT: x}
-        unread = self._readers.copy()
+        masks, batch = self._draw_masks(x, steps), x.shape[1]
+        parts = min(batch, math.ceil(steps * batch * self._widest_image / _IMAGE_FLOATS_AT_ONCE))
+        values = self._run_in_parts(x, masks, steps, parts) if parts > 1 else self._run(x, masks, steps)
+        return self._structure.unflatten([_result(leaf, values, steps) for leaf in self._returns])
+
+    def _run_in_parts(self, x: Tensor, masks: dict[str, Tensor], steps: int, parts: int) -> dict[str, Tensor]:
+        size, results = math.ceil(x.shape[1] / parts), []
+        for index, part in enumerate(x.split(size, 1)):
+            own = {name: mask[:, index * size : (index + 1) * size] for name, mask in masks.items()}
+            results.append(self._run(part, own, steps))
+        return {name: torch.cat([result[name] for result in results], 1) for name in results[0]}
+
+    def _run(self, x: Tensor, masks: dict[str, Tensor], steps: int) -> dict[str, Tensor]:
+        """The returned nodes' values. Others are dropped once read, to keep inference small in memory."""
+        values, unread = {INPUT: x}, dict(self._readers)
         for stage in self._stages:
             value = _summed(stage.inputs, values, 1 if stage.is_static else steps)
             for source, _ in stage.inputs:
                 unread[source] -= 1
                 if not unread[source]:
-                    del values[source]  # without gradients, memory then holds a layer or two
-            if stage.mask:
-                value = value * masks.pop(stage.mask)
-            if stage.function:
-                value = stage.function(value)
-            results = run_chain(stage.layers, value) if stage.layers else (value,)
-            values.update({name: results[place] for name, place in stage.outputs.items()})
-        return self._structure.unflatten([_result(leaf, values, steps) for leaf in self._returns])
+                    del values[source]
+            values |= stage(value * masks[stage.mask] if stage.mask else value)
+        return {leaf.node: values[leaf.node] for leaf in self._returns if isinstance(leaf, Returned)}
 
     def _draw_masks(self, x: Tensor, steps: int) -> dict[str, Tensor]:
         """Step by step and layer by layer, as the plain loop draws them."""
@@ -159,14 +188,17 @@ def _summed(edges: tuple[Edge, ...], values: dict[str, Tensor], steps: int) -> T
     return sum(terms[1:], terms[0])
 
 
-def _over_time_and_batch(function: Callable[..., Tensor], arguments: lowering.Arguments, x: Tensor) -> Tensor:
-    return function(x.flatten(0, 1), **arguments()).unflatten(0, x.shape[:2])
+def _over_time_and_batch(
+    function: Callable[..., Tensor], arguments: lowering.Arguments, is_image: bool, x: Tensor
+) -> Tensor:
+    rows = x.flatten(0, 1).to(memory_format=torch.channels_last if is_image else torch.preserve_format)
+    return torch.unflatten(function(rows, **arguments()), 0, x.shape[:2])
 
 
 def _result(leaf: Any, values: dict[str, Tensor], steps: int) -> Any:
     if not isinstance(leaf, Returned):
         return leaf
-    value = _lasting(values[leaf.node], steps)
+    value = _lasting(values[leaf.node], steps).contiguous()
     match leaf.over_time:
         case "sum":
             return value.sum(0)
