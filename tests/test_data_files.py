@@ -224,6 +224,12 @@ def test_normalisation_centres_and_bounds_each_feature():
     np.testing.assert_allclose(normalise(np.array([[3, 10, 8]])), [[1, -1, 0.1]])
 
 
+def test_an_outlier_does_not_squeeze_its_column():
+    x = np.append(np.linspace(-1, 1, 200), 9999)[:, None]
+    normalised = fit_normalisation(Samples(x), sequences=False)(x)
+    np.testing.assert_allclose(normalised[[0, -2, -1], 0], [-1, 1, 2], atol=0.07)
+
+
 def test_event_counts_are_not_normalised():
     events = np.random.default_rng(0).poisson(0.3, (5, 9, 4))
     assert fit_normalisation(Samples(events), sequences=True) is None

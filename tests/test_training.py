@@ -97,11 +97,13 @@ def test_a_users_model_trains_on_sequences_of_any_length():
     assert task.evaluate(Policy(model, over_time(model), task.sample(), CPU)).scores.mean() > 0.9
 
 
-def test_a_users_policy_trains():
+def test_a_users_policy_trains_as_its_sequential_twin_does():
     with seeded(0):
         model = Explicit(4, 2)
-    history = train_model(model, cartpole(), ReinforceSettings(updates=12))
+    twin, settings = Architecture((4,), (32,), 2, 0.5, spiking_output=False).build(0), ReinforceSettings(30)
+    history = train_model(model, cartpole(), settings)
     assert history[-1]["return"] > 2 * history[0]["return"]
+    assert history == train_model(twin, cartpole(), settings)
 
 
 @pytest.mark.parametrize("task", ["digits", "cartpole"])
@@ -150,7 +152,8 @@ def test_advantages_by_hand():
 
 def test_each_synapse_layer_costs_a_step():
     model = Architecture((4,), (8, 8), 2, spiking_output=False).build()
-    assert chip_latency_steps(model, cartpole().sample()) == 3
+    sample = cartpole().sample()
+    assert chip_latency_steps(model, sample) == compile(export(model, sample[0])).latency_steps == 3
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,15 @@ import torch
 from torch import nn
 
 from neurodyn.training.session import Forward
+from neurodyn_exporters.capture import export
+from neurodyn_exporters.circuit import to_circuit
 from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.ops import Array
 from neurodyn_exporters.simulator import Result, Simulator, as_array
 from neurodyn_exporters.torch_discovery import convention_for
 from neurodyn_exporters.torch_loop import Stepper
 from neurodyn_exporters.torch_sandbox import shadow_copy, tensors_in
+from neurodyn_hw_targets.lowering import depths
 
 
 class Policy(Simulator):
@@ -38,7 +41,5 @@ class Policy(Simulator):
 
 def chip_latency_steps(model: nn.Module, sample: Array) -> int:
     """How late the compiled model answers."""
-    from neurodyn_exporters.capture import export
-    from neurodyn_hw_targets.compiler import compile
-
-    return compile(export(model, torch.as_tensor(sample[0])), calibration=sample).latency_steps
+    circuit = to_circuit(export(model, torch.as_tensor(sample[0])))
+    return depths(circuit)[circuit.output]
