@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 import psutil
 import pytest
-from generated_programs import dense_group, generated_input, generated_program, population, program_of
 
+from generated_programs import dense_group, generated_input, generated_program, population, program_of
 from neurodyn_exporters.errors import InputError, LavaError
 from neurodyn_exporters.network import INPUT
 from neurodyn_exporters.ops import RESETS
@@ -280,6 +280,7 @@ def test_the_exported_script_ends_with_a_one_line_error(tmp_path, arguments, del
 def test_an_export_is_replaced_only_when_asked(tmp_path):
     program = generated_program(0)
     export_lava(program, tmp_path / "net")
+    (tmp_path / "net" / "__pycache__").mkdir()
     renamed = replace(program, target=replace(program.target, name="another chip"))
     with pytest.raises(InputError, match="exists"):
         export_lava(renamed, tmp_path / "net")

@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from generated_programs import dense_group, population, program_of
 
+from generated_programs import dense_group, population, program_of
 from neurodyn_exporters.errors import LavaError
 from neurodyn_exporters.network import INPUT
 from neurodyn_hw_targets.lava import Lava, install, lava_status

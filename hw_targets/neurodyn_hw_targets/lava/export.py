@@ -4,6 +4,7 @@ import inspect
 import json
 import shutil
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,8 @@ def export_lava(program: Program, path: PathLike, *, overwrite: bool = False) ->
     description, arrays = describe(program)
     with atomic_write(path, overwrite=overwrite) as folder:
         folder.mkdir()
+        if Path(path, "__pycache__").is_dir():  # left by run.py, so replacing it loses nothing
+            (folder / "__pycache__").mkdir()
         for name in _CODE:
             shutil.copyfile(SCRIPTS / name, folder / name)
         (folder / "host.py").write_text(_host_module(), encoding="utf-8")
