@@ -61,7 +61,7 @@ SETS = {"cifar10": (noise(10, 32, 32, 3), cifar_files), "stl10": (noise(3, 96, 9
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    """Both data sets point at a loopback server. `offer` sets a file, its checksum and what is really sent."""
+    """Both data sets point at a loopback server. `offer` sets a file, its checksum and what is sent."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):

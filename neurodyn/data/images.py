@@ -1,4 +1,4 @@
-"""Natural images from CIFAR-10, STL-10, a folder or scikit-learn's photographs, and random patches of them."""
+"""Natural images from CIFAR-10, STL-10, a folder or scikit-learn's photographs, and patches of them."""
 
 import math
 import os

@@ -89,6 +89,8 @@ class Pool:
 
     def close_idle(self) -> None:
         with self._lock:
+            for process in self._idle:
+                process.hang_up()  # so that they all exit side by side
             while self._idle:
                 self._idle.pop().close()
 
@@ -134,13 +136,16 @@ class _Process:
         result: bytes | Failure = self._channel.recv()
         return result
 
+    def hang_up(self) -> None:
+        self._channel.close()
+
     def kill(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._child.pid, signal.SIGKILL)
 
     def close(self) -> int:
         """End the process and all that it started, and return its exit code."""
-        self._channel.close()
+        self.hang_up()
         with suppress(subprocess.TimeoutExpired):
             self._child.wait(timeout=0.2)  # One that is exiting already should keep its own exit code.
         self.kill()

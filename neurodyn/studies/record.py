@@ -2,7 +2,10 @@
 
 import io
 import json
+import platform
 from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -12,12 +15,16 @@ from neurodyn.studies.study import Outcome, Row, Trial
 from neurodyn_exporters.errors import InputError
 
 _ARRAY_PREFIX = "arrays/"
+_LIBRARIES = ("neurodyn", "numpy", "torch", "snntorch")
 
 
 @dataclass(frozen=True)
 class Record:
+    """`versions` are those of the process that ran the trial."""
+
     outcome: Outcome
     seconds: float
+    versions: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -32,7 +39,8 @@ def encode(trial: Trial, outcome: Outcome, seconds: float) -> bytes:
     if not isinstance(outcome, Outcome):
         raise InputError(f"the trial returned a {type(outcome).__name__}; return Outcome(rows, arrays)")
     columns = {**trial.parameters, "seed": trial.seed}
-    header = {"trial": columns, "seconds": seconds, "rows": [_checked(row, columns) for row in outcome.rows]}
+    rows = [_checked(row, columns) for row in outcome.rows]
+    header = {"trial": columns, "seconds": seconds, "versions": _versions(), "rows": rows}
     entries: dict[str, Any] = {"header": np.frombuffer(json.dumps(header, default=plain).encode(), np.uint8)}
     for name, value in outcome.arrays.items():
         array = entries[_ARRAY_PREFIX + name] = np.asarray(value)
@@ -47,7 +55,12 @@ def decode(content: bytes) -> Record:
     with np.load(io.BytesIO(content), allow_pickle=False) as file:
         header = json.loads(file["header"].tobytes())
         arrays = {name.removeprefix(_ARRAY_PREFIX): file[name] for name in file if name != "header"}
-    return Record(Outcome(header["rows"], arrays), header["seconds"])
+    return Record(Outcome(header["rows"], arrays), header["seconds"], header["versions"])
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {**{name: version(name) for name in _LIBRARIES}, "Python": platform.python_version()}
 
 
 def _checked(row: Row, columns: Row) -> Row:

@@ -1,11 +1,9 @@
 """The outcome of `reproduce`, as text, JSON and HTML."""
 
 import html
-import platform
 import textwrap
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +14,16 @@ from neurodyn.studies.settings import as_text, values_of
 from neurodyn.studies.study import Trial
 from neurodyn.studies.summary import Claim, Summary, Table
 
-_LIBRARIES = ("neurodyn", "numpy", "torch", "snntorch")
 _PRINTED_FAILURES = 5
 _WIDTH = 100
 
 
 @dataclass(frozen=True, repr=False)
 class StudyReport:
-    """`reused` counts the trials that an earlier run had finished. `trial_seconds` includes theirs."""
+    """`reused` counts the trials that an earlier run had finished.
+
+    `trial_seconds` and `versions`, of the libraries that the trials ran with, include theirs.
+    """
 
     name: str
     title: str
@@ -37,6 +37,7 @@ class StudyReport:
     failures: Sequence[tuple[Trial, Failure]]
     reused: int
     trial_seconds: float
+    versions: Sequence[str]
 
     @property
     def failed(self) -> int:
@@ -54,17 +55,13 @@ class StudyReport:
         return [failed] * bool(self.failed) + [quick] * self.quick
 
     @property
-    def versions(self) -> dict[str, str]:
-        return {**{name: version(name) for name in _LIBRARIES}, "Python": platform.python_version()}
-
-    @property
     def provenance(self) -> str:
         minutes = self.trial_seconds / 60
         duration = f"{minutes:.0f} min" if minutes >= 2 else f"{self.trial_seconds:.0f} s"
         return (
             f"{self.total - self.failed} of {self.total} trials finished, in {duration} of trial time. "
             "Brackets are 95% intervals over seeds. Fixed-point results are simulated. "
-            f"Study version {self.version}; {', '.join(' '.join(pair) for pair in self.versions.items())}."
+            f"{', '.join([f'Study version {self.version}', *self.versions])}."
         )
 
     @property
@@ -95,7 +92,7 @@ class StudyReport:
             "figures": [{"name": plot.name, "caption": plot.caption} for plot in summary.figures],
             "departures": list(summary.departures),
             "notes": list(summary.notes),
-            "versions": self.versions,
+            "versions": list(self.versions),
         }
 
     def to_html(self) -> str:

@@ -48,6 +48,10 @@ def reproduce(
     study = find_study(study) if isinstance(study, str) else study
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs is {jobs}; give at least 1, or leave it out to use every core")
+    if scheduler is not None and not scheduler.strip():
+        raise InputError(
+            "the scheduler's address is empty; give tcp://HOST:PORT, or leave it out to run here"
+        )
     changes = {**(settings or {}), **({} if seeds is None else {"seeds": seeds})}
     chosen = override(study.quick if quick else study.settings, changes)
     folder = Folder(output)
@@ -72,6 +76,7 @@ def _run_missing(
 ) -> dict[str, Failure]:
     """Add the trials that finish to the folder and to `records`, and return the others."""
     pending, failures = _jobs(plan, records), {}
+    print(f"{plan.study.name}: running {len(pending)} of {len(plan.trials)} trials", file=sys.stderr)
     with progress(plan.study.name, len(pending)) as advance:
 
         def finish(key: str, result: bytes | Failure) -> None:
@@ -122,6 +127,7 @@ def _report(
         failures=failed,
         reused=reused,
         trial_seconds=sum(record.seconds for record in records.values()),
+        versions=sorted({" ".join(pair) for record in records.values() for pair in record.versions.items()}),
     )
     write_outputs(folder, report)
     return report

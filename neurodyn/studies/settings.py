@@ -16,6 +16,7 @@ import numpy as np
 from neurodyn.studies.study import Settings
 from neurodyn_exporters.errors import InputError
 
+MAX_SEEDS = 10_000
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _NOUNS = {
     bool: "true or false",
@@ -41,8 +42,8 @@ def override(settings: Settings, changes: Mapping[str, Any]) -> Settings:
             parsed[field] = _parse(value, kinds[field])
         except (ValueError, TypeError, OverflowError):
             raise InputError(f"setting {field!r} is {value!r}; give {_describe(kinds[field])}") from None
-    if parsed.get("seeds", 1) < 1:
-        raise InputError(f"setting 'seeds' is {parsed['seeds']}; give at least 1")
+    if not 1 <= parsed.get("seeds", 1) <= MAX_SEEDS:
+        raise InputError(f"setting 'seeds' is {parsed['seeds']}; give from 1 to {MAX_SEEDS:,}")
     return dataclasses.replace(settings, **parsed)  # type: ignore[type-var]
 
 
