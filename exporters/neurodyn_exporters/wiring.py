@@ -121,7 +121,7 @@ class Wiring:
         by_row, by_column = rows.reshape(-1, self.out_positions), columns.reshape(-1, self.in_positions)
         if (by_row == by_row[:, :1]).all() and (by_column == by_column[:, :1]).all():
             return self.with_kernel(self.kernel * by_column[:, :1] * by_row[:, 0])
-        require_affordable(len(self.taps) * self.kernel[0].size)
+        require_affordable(len(self.taps) * math.prod(self.kernel.shape[1:]))
         kernel = self.kernel[self.taps] * by_column.T[self.sources, :, None] * by_row.T[self.targets, None, :]
         return replace(self, kernel=kernel, taps=np.arange(len(self.taps)))
 

@@ -156,4 +156,10 @@ def _balanced_shift(connection: Connection, calibration: Calibration, target: Ta
     """The input's error falls as 1 / scale and the weights' grows with it, so their sum is least where they meet."""
     kernel, finest = connection.wiring.kernel, connection.grid.granule * 2.0**target.min_weight_exponent
     input_power = float(np.mean(np.square(calibration.signals[INPUT], dtype=np.float64))) or 1.0
-    return round(math.log2(np.mean(np.square(kernel[kernel != 0])) / (finest**2 * input_power)) / 4)
+    shift = round(math.log2(np.mean(np.square(kernel[kernel != 0])) / (finest**2 * input_power)) / 4)
+    if connection.squared_errors(np.ones(1))[0] < 1e-10 * np.mean(np.square(kernel)):  # already on a grid
+        return min(
+            shift, int(connection.grid.exponent_for(np.abs(kernel).max())) - target.min_weight_exponent
+        )
+    # Unknown input is most often spikes, which are exact at any scale, so the weights get two bits more.
+    return shift if calibration.measured else max(shift - 2, min(shift, 0))

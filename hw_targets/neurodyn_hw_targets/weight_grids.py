@@ -1,0 +1,76 @@
+"""The values that a network's own weight tensors may take, if the compiler is to round nothing."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from neurodyn_exporters.circuit import BIAS, Circuit, to_circuit
+from neurodyn_exporters.network import Edge, Network, Node
+from neurodyn_exporters.ops import Array, Conv, Dense
+from neurodyn_exporters.wiring import Wiring
+from neurodyn_hw_targets.isolation import float_weights
+from neurodyn_hw_targets.program import Program
+from neurodyn_hw_targets.rounding import Grid
+
+
+class WeightGrid(NamedTuple):
+    """Whole multiples of `step`, from `low` to `high` times it. `step` has one entry, or one per output."""
+
+    step: Array
+    low: int
+    high: int
+
+
+def weight_grids(network: Network, program: Program) -> dict[str, WeightGrid]:
+    """By Dense or Conv node, for a program with one synapse group per connection.
+
+    A grid is exact where only scaling, BatchNorm and pooling without overlap share the node's connection.
+    """
+    circuit, grids = to_circuit(network), {}
+    for node in network.nodes:
+        if isinstance(node.op, Dense | Conv) and (found := _connection(network, circuit, node, node.op)):
+            if grid := _grid(program, node.op.weight, *found):
+                grids[node.name] = grid
+    return grids
+
+
+def _connection(
+    network: Network, circuit: Circuit, node: Node, op: Dense | Conv
+) -> tuple[str, Edge, Wiring] | None:
+    """The first connection that changes when the node's weights do."""
+    doubled = replace(node, op=replace(op, weight=2 * op.weight))
+    changed = to_circuit(replace(network, nodes=tuple(doubled if n is node else n for n in network.nodes)))
+    for layer, other in zip(circuit.layers, changed.layers, strict=True):
+        for edge, wiring in layer.connections.items():
+            if edge.source != BIAS and not np.array_equal(wiring.kernel, other.connections[edge].kernel):
+                return layer.name, edge, wiring
+    return None
+
+
+def _grid(program: Program, weight: Array, layer: str, edge: Edge, wiring: Wiring) -> WeightGrid | None:
+    mantissas = Grid.for_weights(wiring.kernel, program.target, 0, 0)
+    for group in program.groups:
+        if (group.target, group.role) == (layer, "weights") and not group.bit:
+            one_step = group.wiring.with_kernel(np.full(group.wiring.kernel.shape, mantissas.granule))
+            own_edge, steps = float_weights(program, replace(group, wiring=one_step))
+            if own_edge == edge:
+                own, folded = (
+                    np.abs(weight).reshape(len(weight), -1).max(axis=1),
+                    _row_peaks(wiring, len(weight)),
+                )
+                if len(folded) != len(own):
+                    own = own.max(keepdims=True)
+                step = _row_peaks(steps, len(weight)) * np.divide(
+                    own, folded, out=np.ones(len(own)), where=folded > 0
+                )
+                # A negative factor in between would swap the signs, so the range is kept to what the node has.
+                top = mantissas.top // mantissas.granule
+                return WeightGrid(step, -top * bool((weight < 0).any()), top * bool((weight > 0).any()))
+    return None
+
+
+def _row_peaks(wiring: Wiring, rows: int) -> Array:
+    """The largest magnitude for each of `rows` output channels, or over all if the wiring has other channels."""
+    peaks = np.abs(wiring.kernel).max(axis=(0, 1))
+    return np.asarray(peaks if len(peaks) == rows else peaks.max(keepdims=True))

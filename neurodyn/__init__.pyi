@@ -1,0 +1,55 @@
+"""The public names. `__init__.py` reads this list, and imports each on first use."""
+
+from neurodyn import encoders as encoders
+from neurodyn import readouts as readouts
+from neurodyn.acceleration import accelerate as accelerate
+from neurodyn.checking.check import check as check
+from neurodyn.checking.report import Report as Report
+from neurodyn.checking.sweep import Sweep as Sweep
+from neurodyn.checking.sweep import precision_sweep as precision_sweep
+from neurodyn.finetuning import finetune as finetune
+from neurodyn.inspection import Inspection as Inspection
+from neurodyn.inspection import inspect as inspect
+from neurodyn.runs import Run as Run
+from neurodyn.runs import load_run as load_run
+from neurodyn.tasks.builtin import cartpole as cartpole
+from neurodyn.tasks.builtin import digits as digits
+from neurodyn.tasks.classification import Classification as Classification
+from neurodyn.tasks.control import Control as Control
+from neurodyn.tasks.delayed import Delayed as Delayed
+from neurodyn.tasks.from_file import task_for as task_for
+from neurodyn.tasks.task import Outcome as Outcome
+from neurodyn.tasks.task import Task as Task
+from neurodyn.training.recipes import train as train
+from neurodyn.training.recipes import train_model as train_model
+from neurodyn.training.settings import ClassifierSettings as ClassifierSettings
+from neurodyn.training.settings import ReinforceSettings as ReinforceSettings
+from neurodyn_exporters.capture import export as export
+from neurodyn_exporters.errors import CompileError as CompileError
+from neurodyn_exporters.errors import ExportError as ExportError
+from neurodyn_exporters.errors import InputError as InputError
+from neurodyn_exporters.errors import LavaError as LavaError
+from neurodyn_exporters.errors import NeurodynError as NeurodynError
+from neurodyn_exporters.network import Network as Network
+from neurodyn_exporters.nir_read import load as load
+from neurodyn_exporters.nir_write import PortabilityWarning as PortabilityWarning
+from neurodyn_exporters.nir_write import misread_nodes as misread_nodes
+from neurodyn_exporters.onnx_simulator import Onnx as Onnx
+from neurodyn_exporters.onnx_write import save_onnx as save_onnx
+from neurodyn_exporters.reference import Reference as Reference
+from neurodyn_exporters.simulator import Result as Result
+from neurodyn_exporters.simulator import Simulator as Simulator
+from neurodyn_exporters.torch_simulator import SnnTorch as SnnTorch
+from neurodyn_hw_targets.compiler import compile as compile
+from neurodyn_hw_targets.cost import Activity as Activity
+from neurodyn_hw_targets.cost import cost as cost
+from neurodyn_hw_targets.emulator import Emulator as Emulator
+from neurodyn_hw_targets.fit import fit as fit
+from neurodyn_hw_targets.lava import Lava as Lava
+from neurodyn_hw_targets.lava import export_lava as export_lava
+from neurodyn_hw_targets.program import Program as Program
+from neurodyn_hw_targets.program_file import load_program as load_program
+from neurodyn_hw_targets.target import Target as Target
+from neurodyn_hw_targets.target import get_target as get_target
+
+__version__: str

@@ -1,0 +1,1 @@
+"""Scoring a network on several simulators, and saying whether and why fixed point differs."""

@@ -1,0 +1,105 @@
+"""Where fixed point parts from float, and which rounding is to blame."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from neurodyn.checking.findings import Attribution, LayerFindings, Recording
+from neurodyn.checking.replay import Replay, changed_decisions, ratio, summed_error
+from neurodyn.tasks.task import Task
+from neurodyn_exporters.circuit import Circuit
+from neurodyn_exporters.network import INPUT
+from neurodyn_exporters.ops import Array
+from neurodyn_exporters.reference import Reference
+from neurodyn_exporters.simulator import Trace
+from neurodyn_hw_targets.emulator import Emulator
+from neurodyn_hw_targets.isolation import CAUSES, Cause, run_with_only
+from neurodyn_hw_targets.program import Program
+
+SATURATED_RATE = 0.95
+_RECORDED_VALUES = 1 << 22
+_DRAWN_LAYERS = 6
+_DRAWN_NEURONS = 128
+
+
+def recordable(x: Array, neurons: int, samples: int = 64) -> Array:
+    """The part of `x` whose traces fit in a bounded memory."""
+    frames = max(_RECORDED_VALUES // neurons, 1)
+    return x[:frames, : min(max(frames // len(x), 1), samples)]
+
+
+def diagnose(
+    circuit: Circuit, emulator: Emulator, totals: Replay
+) -> tuple[list[LayerFindings], list[Recording]]:
+    """Findings for every layer, and recordings of the first few and the last."""
+    program = emulator.program
+    x = recordable(totals.kept, sum(layer.size for layer in circuit.layers))
+    expected, found = Reference(circuit).run(x, record=True).traces, emulator.run(x, record=True).traces
+    names = [layer.name for layer in circuit.layers]
+    drawn = dict.fromkeys([*names[: _DRAWN_LAYERS - 1], names[-1]])
+    return (
+        [_findings(name, program, totals, expected[name], found[name]) for name in names],
+        [_recording(name, circuit, program, expected[name], found[name]) for name in drawn],
+    )
+
+
+def _findings(name: str, program: Program, totals: Replay, expected: Trace, found: Trace) -> LayerFindings:
+    in_float, in_fixed = (
+        spikes[name] / totals.activity.steps for spikes in (totals.float_spikes, totals.fixed_spikes)
+    )
+    fires, differing = program.population(name).fires, (expected.spikes != found.spikes).any(axis=(1, 2))
+    return LayerFindings(
+        name=name,
+        neurons=len(in_fixed),
+        float_rate=float(in_float.mean()),
+        fixed_rate=float(in_fixed.mean()),
+        dead=int(np.count_nonzero(in_fixed == 0)) * fires,
+        dead_in_float=int(np.count_nonzero(in_float == 0)) * fires,
+        saturated=int(np.count_nonzero(in_fixed >= SATURATED_RATE)),
+        zeroed_weights=sum(
+            loss.zeroed for loss in program.losses if loss.layer == name and loss.kind == "weights"
+        ),
+        overflows=sum(totals.overflows.get(name, {}).values()),
+        first_difference=int(differing.argmax()) if differing.any() else None,
+    )
+
+
+def _recording(name: str, circuit: Circuit, program: Program, expected: Trace, found: Trace) -> Recording:
+    """The first sample, and the neurons that are busiest in it."""
+    population, neuron = program.population(name), circuit.layer(name).neuron
+    shown = np.sort(np.argsort(-expected.spikes[:, 0].sum(axis=0), kind="stable")[:_DRAWN_NEURONS])
+    membrane = getattr(found, population.membrane)[:, 0] / population.scale
+    if population.membrane == "current" and neuron.reset == "subtract-same-step":
+        membrane -= (
+            found.spikes[:, 0] * neuron.threshold
+        )  # the chip subtracts a step later, to the same effect
+    arrays = expected.spikes[:, 0], found.spikes[:, 0], expected.voltage[:, 0], membrane, neuron.threshold
+    return Recording(name, *(array[..., shown] for array in arrays))
+
+
+class Attributor:
+    """Quantises one thing at a time, on the same inputs."""
+
+    def __init__(self, task: Task, circuit: Circuit, program: Program, x: Array) -> None:
+        self._task, self._circuit, self._program, self._x = task, circuit, program, x
+        self._names = [layer.name for layer in circuit.layers]
+        self._expected = Reference(circuit).run(x).output
+
+    def by_cause(self) -> list[Attribution]:
+        return [self._measure(cause, self._names) for cause in CAUSES]
+
+    def worst_layer(self, cause: Cause) -> str:
+        if cause == "input":
+            return next((g.target for g in self._program.groups if g.source == INPUT), self._names[0])
+        return max(self._names, key=lambda name: damage(self._measure(cause, [name])))
+
+    def _measure(self, cause: Cause, layers: Collection[str]) -> Attribution:
+        found = run_with_only(cause, self._circuit, self._program, layers, self._x)
+        changed = changed_decisions(self._task, self._x, self._expected, found)
+        return Attribution(
+            cause, ratio(np.array([changed.sum(), changed.size])), ratio(summed_error(self._expected, found))
+        )
+
+
+def damage(attribution: Attribution) -> float:
+    return attribution.changed_decisions + attribution.output_error

@@ -1,0 +1,48 @@
+"""Scores and their paired differences."""
+
+import math
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from neurodyn.checking.findings import Difference
+from neurodyn.tasks.task import Outcome
+from neurodyn_exporters.errors import InputError
+from neurodyn_exporters.ops import Array
+
+MAX_ACCURACY_DROP = 0.01
+MAX_RETURN_DROP = "5%"
+
+
+def per_sample(outcome: Outcome, baseline: Outcome) -> Array:
+    """Each sample's score; without labels, whether its decision equals the baseline's."""
+    if outcome.scores is not None:
+        return outcome.scores
+    return np.asarray(outcome.decisions == baseline.decisions, dtype=float)
+
+
+def paired_difference(name: str, baseline: Array, fixed: Array, *, binary: bool) -> Difference:
+    """A t interval for returns. For right or wrong, Agresti and Min's, which holds when few pairs differ."""
+    differences, count = fixed - baseline, len(baseline)
+    estimate = float(differences.mean())
+    if binary:
+        gained, lost = (np.count_nonzero(side) + 0.5 for side in (differences > 0, differences < 0))
+        centre = (gained - lost) / (count + 2)
+        half = ndtri(0.975) * math.sqrt(gained + lost - (gained - lost) ** 2 / (count + 2)) / (count + 2)
+        return Difference(name, estimate, float(max(centre - half, -1)), float(min(centre + half, 1)))
+    half = stdtrit(count - 1, 0.975) * differences.std(ddof=1) / math.sqrt(count) if count > 1 else math.inf
+    return Difference(name, estimate, float(estimate - half), float(estimate + half))
+
+
+def allowed_drop(max_drop: float | str | None, metric: str, baseline: float) -> float:
+    """A number is in the metric's own units, and a percentage is of the baseline's score."""
+    if max_drop is None:
+        max_drop = MAX_RETURN_DROP if metric == "return" else MAX_ACCURACY_DROP
+    text = str(max_drop).strip()
+    try:
+        amount = float(text.removesuffix("%"))
+    except ValueError:
+        amount = math.nan
+    if not 0 <= amount < math.inf:
+        raise InputError(f"max drop must be a number of at least 0, or a percentage such as 5%, not {text!r}")
+    return amount / 100 * abs(baseline) if text.endswith("%") else amount
