@@ -17,6 +17,7 @@ import numpy as np
 from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.files import PathLike
 from neurodyn_exporters.network import MAX_NODES
+from neurodyn_exporters.nir_hdf5 import member, require_plain_storage, require_sound_heaps, text_bytes
 from neurodyn_exporters.ops import Array, Shape
 
 Record = dict[str, Any]
@@ -31,10 +32,6 @@ MAX_FIELDS = 64
 MAX_AXES = 16
 _MAX_STRINGS = 8 * MAX_EDGES
 _MAX_TEXT_BYTES = 1 << 26
-_FILTERS = {
-    getattr(h5py.h5z, f"FILTER_{name}")
-    for name in ("DEFLATE", "LZF", "SZIP", "SHUFFLE", "FLETCHER32", "SCALEOFFSET", "NBIT")
-}
 # h5py maps HDF5's complaints about a damaged file onto all of these.
 _DAMAGE = (OSError, KeyError, RuntimeError, TypeError, ValueError, OverflowError, MemoryError)
 
@@ -47,6 +44,7 @@ def read_tree(path: PathLike) -> Record:
         with h5py.File(path, "r", locking=False) as file:
             if not file.id.links.exists(b"node"):
                 raise InputError("this HDF5 file is not NIR: it has no 'node' group")
+            require_sound_heaps(file)
             return _Reader().node(file, "node", ())
     except InputError:
         raise
@@ -129,6 +127,7 @@ class _Reader:
         self._nodes = 0
         self._values = 0
         self._strings = 0
+        self._text_bytes = 0
 
     def node(self, parent: Any, key: str, path: tuple[str, ...]) -> Record:
         with _blaming(path):
@@ -156,7 +155,7 @@ class _Reader:
         return {key: value for key in keys if (value := self._value(group, key)) is not None}
 
     def _group(self, parent: Any, key: str) -> Any:
-        group = _member(parent, key)
+        group = member(parent, key)
         if not isinstance(group, h5py.Group):
             raise InputError(f"{key!r} should be an HDF5 group")
         if group.id in self._groups:
@@ -166,10 +165,10 @@ class _Reader:
 
     def _value(self, parent: Any, key: str) -> Any:
         """A dataset's numbers or text. No field is a group, so one that a tool adds is skipped."""
-        dataset = _member(parent, key)
+        dataset = member(parent, key)
         if not isinstance(dataset, h5py.Dataset):
             return None
-        _require_plain_storage(dataset, key)
+        require_plain_storage(dataset, key)
         size = max(dataset.size or 0, math.prod(dataset.chunks or ()))
         self._values += size
         require_within(self._values, MAX_FILE_VALUES, f"values in the file, counting {key!r},")
@@ -181,7 +180,8 @@ class _Reader:
             raise InputError(f"{key!r} holds neither real numbers nor text")
         self._strings += size
         require_within(self._strings, _MAX_STRINGS, f"strings in the file, counting {key!r},")
-        require_within(size * dataset.dtype.itemsize, _MAX_TEXT_BYTES, f"bytes of text in {key!r}")
+        self._text_bytes += text_bytes(dataset)
+        require_within(self._text_bytes, _MAX_TEXT_BYTES, f"bytes of text in the file, counting {key!r},")
         return dataset.asstr("utf-8", "replace")[()]
 
 
@@ -191,18 +191,3 @@ def _blaming(path: tuple[str, ...]) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"node {'.'.join(path)!r}: {error}" if path else str(error)) from None
-
-
-def _member(parent: Any, key: str | bytes) -> Any:
-    link = parent.id.links.get_info(key.encode() if isinstance(key, str) else key)
-    if link.type != h5py.h5l.TYPE_HARD:
-        raise InputError(f"{key!r} is a soft or external link; a NIR file must hold its own data")
-    return parent[key]
-
-
-def _require_plain_storage(dataset: Any, key: str) -> None:
-    storage = dataset.id.get_create_plist()
-    if storage.get_layout() == h5py.h5d.VIRTUAL or storage.get_external_count():
-        raise InputError(f"{key!r} is stored in another file; a NIR file must hold its own data")
-    if any(storage.get_filter(index)[0] not in _FILTERS for index in range(storage.get_nfilters())):
-        raise InputError(f"{key!r} needs an HDF5 plug-in; write it again with gzip or no compression")

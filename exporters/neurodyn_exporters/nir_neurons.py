@@ -102,7 +102,8 @@ def require_timeless(records: Mapping[str, Record]) -> None:
                 record["type"] == "Delay" and numbers(record, "delay").any()
             ):
                 raise ValueError(
-                    "it depends on the time step, which the file does not record; pass it in seconds with --dt (dt=)"
+                    "it depends on the time step, which the file does not record; "
+                    "pass it in seconds with --dt (dt=)"
                 )
 
 
