@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import torch
 from torch import nn
 
 from neurodyn_exporters.errors import InputError
@@ -26,7 +27,8 @@ def export(model: nn.Module, sample: Any, *, dt: float = 1e-4) -> Network:
     """
     if not 0 < dt < math.inf:
         raise InputError(f"dt must be a positive number of seconds, not {dt}")
-    copy = SnnTorch(model, sample)
-    network = to_network(copy.graph, dt)
-    verify(network, copy)
+    with torch.random.fork_rng(devices=[]):
+        copy = SnnTorch(model, sample)
+        network = to_network(copy.graph, dt)
+        verify(network, copy)
     return network

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
+from snntorch import DeltaLeaky
 from torch import Tensor, nn
-from torch.utils._pytree import TreeSpec, tree_leaves, tree_map, tree_unflatten
+from torch.utils._pytree import TreeSpec, tree_map, tree_unflatten
 
 from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.ops import Shape
@@ -13,6 +14,7 @@ from neurodyn_exporters.torch_sandbox import neurons_of, tensors_in
 
 # In the order that snnTorch's neurons take and return them.
 STATE_SLOTS = ("spk", "syn", "syn_exc", "syn_inh", "mem")
+ABSENT = ...
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Zeros:
 
 
 class Attribute(NamedTuple):
-    """State that a module of the user's keeps between calls."""
+    """State that a module of the user's keeps between calls. One that forward creates is `ABSENT` at rest."""
 
     module: str
     name: str
@@ -69,17 +71,21 @@ class Convention:
         for neuron in neurons_of(model):
             for slot in STATE_SLOTS:
                 if isinstance(getattr(neuron, slot, None), Tensor):
-                    setattr(neuron, slot, frame.new_zeros(0))
+                    setattr(neuron, slot, None if isinstance(neuron, DeltaLeaky) else frame.new_zeros(0))
         for module, name, at_rest in self.attributes:
-            setattr(model.get_submodule(module), name, materialise(at_rest, frame))
-        return tuple(materialise(self.arguments, frame))
+            owner = model.get_submodule(module)
+            if at_rest is not ABSENT:
+                setattr(owner, name, _materialise(at_rest, frame))
+            elif hasattr(owner, name):
+                delattr(owner, name)
+        return tuple(_materialise(self.arguments, frame))
 
     def next_arguments(self, arguments: tuple[Any, ...], returned: Any, frame: Tensor) -> tuple[Any, ...]:
         if self.feedback is None:
             return arguments
         tensors = tensors_in(returned)
         leaves = [
-            materialise(fixed, frame) if source is None else tensors[source]
+            _materialise(fixed, frame) if source is None else tensors[source]
             for source, fixed in zip(self.feedback.sources, self.feedback.fixed, strict=True)
         ]
         return tuple(tree_unflatten(leaves, self.feedback.structure))
@@ -105,7 +111,5 @@ def with_batch(x: Tensor, batch: int) -> Tensor:
     return x[:, torch.arange(batch) % x.shape[1]]
 
 
-def materialise(at_rest: Any, frame: Tensor) -> Any:
-    if not tree_leaves(at_rest):
-        return at_rest
+def _materialise(at_rest: Any, frame: Tensor) -> Any:
     return tree_map(lambda leaf: leaf.like(frame) if isinstance(leaf, Zeros) else leaf, at_rest)

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflat
 from neurodyn_exporters.errors import ExportError, InputError
 from neurodyn_exporters.simulator import as_array, require_finite
 from neurodyn_exporters.torch_convention import (
+    ABSENT,
     STATE_SLOTS,
     Attribute,
     Convention,
@@ -22,9 +23,18 @@ from neurodyn_exporters.torch_convention import (
     Zeros,
     with_batch,
 )
-from neurodyn_exporters.torch_sandbox import intercepting, neurons_of, sandbox, shadow_copy, tensors_in
+from neurodyn_exporters.torch_sandbox import (
+    in_one_line,
+    intercepting,
+    neurons_of,
+    sandbox,
+    shadow_copy,
+    tensors_in,
+)
 
-_STATE_NAME = re.compile(r"state|spk|spike|mem|syn|hidden|prev|^h\d*$")
+# An optional argument that no neuron takes as its state could be a mask, so only its name can tell.
+_STATE_NAME = re.compile(r"state|spk|spike|mem|syn|hidden|prev|last|carry|feedback|^[hsuvz]\d*$")
+_MODULE_FIELDS = frozenset(vars(nn.Module()))
 
 
 class _FirstStepDone(BaseException):
@@ -94,12 +104,16 @@ def split_sample(sample: Any) -> tuple[Tensor, tuple[Any, ...]]:
 def find_convention(model: nn.Module, x: Tensor, given: tuple[Any, ...] = ()) -> Convention:
     """The convention of a model that takes `model(x, *given)`. Its state changes, so pass a copy."""
     how, first = _first_call(model, x, given)
+    if first.steps == 1 and (longer := _two_steps(model, x, how)) is not None:
+        return find_convention(model, longer, given)
     if first.steps > 1:
         how = replace(how, steps=first.steps, time_axis=_time_axis(model, x, how, first.steps))
     else:
         how = replace(how, feedback=_feedback(model, x, how, first.returned))
     _require_one_input(model, x, how, given)
     sequence = how.as_sequence(x, how.steps or 1)
+    if sequence.ndim < 3:
+        raise ExportError(f"the sample of shape {tuple(x.shape)} needs a time, a batch and a feature axis")
     how = replace(how, input_shape=tuple(sequence.shape[2:]))
     if not _runs(model, how, with_batch(sequence, 3 if sequence.shape[1] == 2 else 2)):
         how = replace(how, fixed_batch=sequence.shape[1])
@@ -127,8 +141,18 @@ def convention_for(model: nn.Module, x: Tensor) -> Convention:
                 continue
             if how.time_axis == axis and (axis is None or how.steps is not None):
                 return how
-    reason = f": {failures[0].__cause__ or failures[0]}".splitlines()[0] if failures else ""
+    reason = f" ({in_one_line(failures[0].__cause__ or failures[0])})" if failures else ""
     raise InputError(f"the model cannot run (time, batch, ...) input of shape {tuple(x.shape)}{reason}")
+
+
+def _two_steps(model: nn.Module, x: Tensor, how: Convention) -> Tensor | None:
+    """A sequence of one step hides the model's loop, which shows once its time axis is doubled."""
+    for axis in (axis for axis, side in enumerate(x.shape) if side == 1 and x.ndim > 2):
+        longer = torch.cat([x, x], axis)
+        with suppress(Exception):
+            if _try_from_rest(model, longer, replace(how, time_axis=axis)).steps == 2:
+                return longer
+    return None
 
 
 def _runs(model: nn.Module, how: Convention, sequence: Tensor) -> bool:
@@ -160,7 +184,9 @@ def _argument_guesses(model: nn.Module, given: tuple[Any, ...]) -> Iterator[tupl
 
 def _first_call(model: nn.Module, x: Tensor, given: tuple[Any, ...]) -> tuple[Convention, _Trial]:
     failures = []
-    batches = {len(neuron.mem) for neuron in neurons_of(model) if getattr(neuron, "mem", x[:0]).ndim > 1}
+    batches = {
+        len(mem) for mem in tensors_in([getattr(n, "mem", None) for n in neurons_of(model)]) if mem.ndim > 1
+    }
     for stale_batches in (set(), batches):
         _shrink_attributes(model, stale_batches)
         for arguments in _argument_guesses(model, given):
@@ -172,9 +198,8 @@ def _first_call(model: nn.Module, x: Tensor, given: tuple[Any, ...]) -> tuple[Co
                 failures.append(error)
                 continue
             return Convention(arguments=arguments, attributes=_changed(model, before, trial)), trial
-    reason = f"{type(failures[0]).__name__}: {failures[0]}".splitlines()[0]
     raise ExportError(
-        f"the model fails on a sample of shape {tuple(x.shape)} ({reason}); "
+        f"the model fails on a sample of shape {tuple(x.shape)} ({in_one_line(failures[0])}); "
         "pass what model(...) takes, as a tuple if that is several arguments"
     ) from failures[0]
 
@@ -190,9 +215,6 @@ def _own_attributes(model: nn.Module) -> Iterator[tuple[str, str, Any]]:
             for name, value in (vars(module) | module._buffers).items():
                 if name not in _MODULE_FIELDS:
                     yield path, name, value
-
-
-_MODULE_FIELDS = frozenset(vars(nn.Module()))
 
 
 def _shrink_attributes(model: nn.Module, batches: set[int]) -> None:
@@ -221,12 +243,12 @@ def _changed(
     """The attributes that a call replaced or wrote into are state. Lists that grow are only logs."""
     batches = {x.shape[:1] for x in trial.last_inputs.values()}
     found = []
+    at_rest: Any
     for path, name, value in _own_attributes(model):
         leaves, structure = tree_flatten(value)
         old = before.get((path, name))
         if old is None:
-            at_rest = _as_zeros(value) if tensors_in(value) else value
-            is_state = any(tensor.shape[:1] in batches for tensor in tensors_in(value))
+            at_rest, is_state = ABSENT, True
         elif len(old) != len(leaves):
             at_rest, is_state = None, len(old) == 1 and old[0][0] is None
         else:
@@ -252,8 +274,8 @@ def _time_axis(model: nn.Module, x: Tensor, how: Convention, steps: int) -> int 
     for axis in (axis for axis, side in enumerate(x.shape) if side >= steps):
         changed, guess = x.clone(), replace(how, time_axis=axis)
         later = changed.narrow(axis, 1, x.shape[axis] - 1)
-        later.copy_(torch.where(later > 0.5, 0.25, 0.75))
-        with suppress(RuntimeError):  # state sized for the wrong axis
+        later.copy_(torch.where(later > 0.5, 0.0, 1.0))
+        with suppress(Exception):  # such as from state sized for the wrong axis
             early = [_try_from_rest(model, v, guess, first_step_only=True).first_inputs for v in (x, changed)]
             if _equal(*early) and not _equal(
                 *(_try_from_rest(model, v, guess).last_inputs for v in (x, changed))

@@ -14,7 +14,7 @@ from neurodyn_exporters.torch_convention import Convention
 Kind = Literal[
     "neuron", "membrane", "current",
     "linear", "conv", "avg_pool", "max_pool", "pad", "batch_norm", "dropout",
-    "scale", "divide", "offset", "reshape", "gather", "sum",
+    "scale", "divide", "offset", "reshape", "gather", "sum", "stateless",
 ]  # fmt: skip
 STATEFUL: tuple[Kind, ...] = ("neuron", "membrane", "current")
 
@@ -37,6 +37,7 @@ class Operation:
     | reshape               | shape                                                                   |
     | gather                | index: each output's place in the flat input, or -1 for zero            |
     | sum                   | none                                                                    |
+    | stateless             | those of a function such as ReLU or LayerNorm, which no network can hold |
 
     Attributes:
         module: The module without submodules that made the call, if one did.

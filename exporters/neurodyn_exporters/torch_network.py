@@ -15,6 +15,7 @@ from neurodyn_exporters.errors import ExportError, InputError
 from neurodyn_exporters.network import INPUT, Edge, Network, Node
 from neurodyn_exporters.ops import Array, Conv, Dense, Neuron, Op, Pool, Reshape, Scale, Shape
 from neurodyn_exporters.torch_graph import STATEFUL, Graph, Kind, TracedNode
+from neurodyn_exporters.torch_stateless import why_no_mapping
 
 MAX_SELECTION_ENTRIES = 1 << 26
 
@@ -224,7 +225,7 @@ def _affine(node: TracedNode, shape: Shape) -> Chain:
 
 
 def _reshape(node: TracedNode, shape: Shape) -> Chain:
-    return {"": Reshape(node.shape)}
+    return {"": Reshape(node.shape or (1,))}
 
 
 def _gather(node: TracedNode, shape: Shape) -> Chain:
@@ -242,8 +243,14 @@ def _gather(node: TracedNode, shape: Shape) -> Chain:
             f"{MAX_SELECTION_ENTRIES:,} entries; crop or permute outside the model, or after pooling"
         )
     flat: Chain = {"flatten": Reshape((math.prod(shape),))} if len(shape) != 1 else {}
-    shaped: Chain = {"reshape": Reshape(node.shape)} if len(node.shape) != 1 else {}
+    shaped: Chain = {"reshape": Reshape(node.shape)} if len(node.shape) > 1 else {}
     return flat | {"": Dense(index.reshape(-1, 1) == np.arange(math.prod(shape)))} | shaped
+
+
+def _refuse(node: TracedNode, shape: Shape) -> Chain:
+    module = node.operation.module
+    where = f"layer {node.name!r}" + ("" if module is None else f" ({type(module).__name__})")
+    raise ExportError(f"{where}: {why_no_mapping(node.operation.function.__name__)}")
 
 
 def _sum(*_: Any) -> Chain:
@@ -263,4 +270,5 @@ _CHAINS: dict[Kind, Callable[[TracedNode, Shape], Chain]] = {
     "reshape": _reshape,
     "gather": _gather,
     "sum": _sum,
+    "stateless": _refuse,
 }

@@ -65,7 +65,8 @@ def _values(parameter: Tensor, ndim: int) -> Array:
     return array.reshape(array.shape[extra:]) if set(array.shape[:extra]) <= {1} else array
 
 
-def _reset(name: str, neuron: Any) -> Reset:
+def reset_rule(name: str, neuron: Any) -> Reset:
+    """The rule that gives this neuron's membrane as well as its spikes."""
     # The rule within the update is bound when the neuron is built. Setting it later changes only the rest.
     mechanism = _MECHANISMS[_STATE_FUNCTIONS.index(neuron.state_function.__name__)]
     # RSynaptic applies reset_delay=False to a local variable, which has no effect.
@@ -86,7 +87,7 @@ def _reset(name: str, neuron: Any) -> Reset:
 
 
 def _dynamics(name: str, neuron: Any, ndim: int) -> Neuron:
-    common = Neuron(np.zeros(()), _values(neuron.threshold, ndim), _reset(name, neuron))
+    common = Neuron(np.zeros(()), _values(neuron.threshold, ndim), reset_rule(name, neuron))
     if isinstance(neuron, snn.Lapicque):
         tau = neuron.R * neuron.C
         if (tau < neuron.time_step).any():

@@ -15,26 +15,21 @@ from neurodyn_exporters.torch_graph import Operation
 from neurodyn_exporters.torch_loop import Stepper
 from neurodyn_exporters.torch_neurons import state_slots, why_unsupported
 from neurodyn_exporters.torch_rules import RULES, Call
-from neurodyn_exporters.torch_sandbox import intercepting, module_names, neurons_of, sandbox, tensors_in
+from neurodyn_exporters.torch_sandbox import (
+    intercepting,
+    module_names,
+    neurons_of,
+    reporting_failures,
+    sandbox,
+    tensors_in,
+)
 from neurodyn_exporters.torch_signals import Expression, Leaf, NoMapping, Rows, Signals, Symbol
+from neurodyn_exporters.torch_stateless import STATELESS_RULES, why_no_mapping
 
-_READS_VALUES = ("__bool__", "__int__", "__float__", "__index__", "__array__", "__contains__")
-_READS_VALUES += ("item", "tolist", "numpy", "equal", "allclose", "is_nonzero")
+_READS_VALUES = {"__bool__", "__int__", "__float__", "__index__", "__array__", "__contains__"}
+_READS_VALUES |= {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero"}
 _IN_PLACE_OPERATORS = ("__setitem__", "__iadd__", "__isub__", "__imul__", "__idiv__", "__itruediv__")
-_ADVICE = {
-    "softmax": "return the values before it, and apply it to the result",
-    "argmax": "return the values before it, and apply it to the result",
-    "norm": "use BatchNorm, whose statistics are fixed in eval mode",
-    "rand": "encode and add noise outside the model",
-    "bernoulli": "encode and add noise outside the model",
-    "rnn": "use Linear and Leaky or RLeaky in a loop",
-    "lstm": "use RLeaky or RSynaptic",
-    "gru": "use RLeaky or RSynaptic",
-    "einsum": "use Linear",
-    "conv_transpose": "use Linear or an ordinary convolution",
-    "max": "read out a sum, a mean or the last step, or take the maximum outside the model",
-}
-_DEFAULT_ADVICE = "between neurons use only linear layers, and a spiking neuron for each nonlinearity"
+_RULES = RULES | STATELESS_RULES
 
 
 @dataclass
@@ -57,7 +52,8 @@ class Recorder(TorchFunctionMode):
     def __init__(self, model: nn.Module, convention: Convention, x: Tensor) -> None:
         self.model, self.convention, self.x = model, convention, x
         self.names = module_names(model)
-        self.signals = Signals(x.shape[1], [*model.parameters(), *model.buffers()])
+        loop_steps = None if convention.steps is None else len(x)
+        self.signals = Signals(x.shape[1], loop_steps, [*model.parameters(), *model.buffers()])
         self.logs = {neuron: NeuronLog(problem=why_unsupported(neuron)) for neuron in neurons_of(model)}
         self.runs: Counter[str] = Counter()
         self.cuts_gradients = False
@@ -66,7 +62,7 @@ class Recorder(TorchFunctionMode):
 
     def run(self) -> list[Any]:
         """What each call of the model returned: one call per step, or one for a loop of its own."""
-        with sandbox(self.model), intercepting(list(self.names), self._enter):
+        with sandbox(self.model), intercepting(list(self.names), self._enter), reporting_failures():
             if self.convention.steps is not None:
                 whole, arguments = self._whole_input(), self.convention.rest(self.model, self.x[0])
                 with self:
@@ -126,6 +122,8 @@ class Recorder(TorchFunctionMode):
     ) -> Any:
         log, slots = self.logs[neuron], state_slots(neuron)
         x, passed = tensors_in((args, kwargs))[0], dict(zip(slots, args[1:], strict=False)) | kwargs
+        if x.shape[:1] != (self.signals.batch,):
+            log.problem = log.problem or "its input's first axis is not the batch; give it (batch, ...)"
         for slot in slots:
             state = getattr(neuron, slot) if passed.get(slot) is None else passed[slot]
             log.problem = log.problem or self._state_problem(neuron, slot, state, x)
@@ -161,7 +159,7 @@ class Recorder(TorchFunctionMode):
         elif found is None:
             return (
                 f"its `{slot}` is reset between calls, or it is shared between two layers; hand the state "
-                "back, give each layer its own neuron, and give a time loop at least 2 steps"
+                "back, and give each layer a neuron module of its own"
             )
         elif isinstance(found, NoMapping) or (found.leaf, found.steps[:1]) != (
             Leaf(neuron, slot),
@@ -226,13 +224,13 @@ class Recorder(TorchFunctionMode):
         self.runs[label] += 1
         self.cuts_gradients |= name in ("detach", "data") or not torch.is_grad_enabled()
         try:
-            if name not in RULES:
-                raise next((s for s in symbols if isinstance(s, NoMapping)), _unknown(name))
+            if name not in _RULES:
+                raise next((s for s in symbols if isinstance(s, NoMapping)), NoMapping(why_no_mapping(name)))
             call = Call(self.signals, name, func, result, label, module if is_layer else None)
-            return RULES[name](call, *args, **kwargs)
+            return _RULES[name](call, *args, **kwargs)
         except NoMapping as reason:
             return located(reason, self._culprit())
-        except (TypeError, KeyError):
+        except (TypeError, LookupError, ValueError, RuntimeError):
             return located(
                 NoMapping(f"this form of {name} has no mapping; use its plain form"), self._culprit()
             )
@@ -249,8 +247,3 @@ class _Located(NoMapping):
 
 def located(reason: NoMapping, where: str) -> NoMapping:
     return reason.with_traceback(None) if isinstance(reason, _Located) else _Located(f"{where}: {reason}")
-
-
-def _unknown(name: str) -> NoMapping:
-    advice = next((advice for part, advice in _ADVICE.items() if part in name), _DEFAULT_ADVICE)
-    return NoMapping(f"{name} has no mapping; {advice}")

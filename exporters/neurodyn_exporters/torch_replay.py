@@ -35,7 +35,7 @@ def verify(network: Network, model: SnnTorch) -> None:
     for _ in network.nodes:
         expected = model.run(x, record=True)
         require_same(network, expected, Reference(network).run(x, record=True))
-        if not _wake_silent_layers(model, expected):
+        if not _wake_silent_layers(network, model, expected):
             return
         network = to_network(model.graph, network.dt)
 
@@ -52,13 +52,13 @@ def _probes(model: SnnTorch) -> Array:
     return as_array(np.concatenate([sample, noise], axis=1))
 
 
-def _wake_silent_layers(model: SnnTorch, result: Result) -> bool:
+def _wake_silent_layers(network: Network, model: SnnTorch, result: Result) -> bool:
+    firing = {n.name for n in network.nodes if isinstance(n.op, Neuron) and np.isfinite(n.op.threshold).all()}
     woken = False
     for node in model.graph.nodes:
         neuron: Any = node.operation.module
-        if node.operation.kind == "neuron" and neuron.reset_mechanism != "none":
+        if node.operation.kind == "neuron" and node.name in firing:
             trace = result.traces[node.name]
-            # A layer with no positive voltage cannot be woken, but those behind it can.
             if not trace.spikes.any() and (peak := float(trace.voltage.max())) > 0:
                 neuron.threshold.data = torch.full_like(neuron.threshold, 0.37 * peak, dtype=torch.float32)
                 woken = True
@@ -73,7 +73,8 @@ def _verify_readout(network: Network, model: SnnTorch) -> None:
     with torch.no_grad(), sandbox(model.model):
         returned: Tensor = tensors_in(plain_loop(model.model, x, model.convention))[0]
     reduced = {"sum": steps.sum(0), "mean": steps.mean(0), "last": steps[-1]}[str(network.readout)]
-    if not np.allclose(as_array(returned), reduced, rtol=ROUNDING, atol=ROUNDING * np.abs(steps).max()):
+    found = as_array(returned).reshape(reduced.shape)
+    if not np.allclose(found, reduced, rtol=ROUNDING, atol=ROUNDING * np.abs(steps).max()):
         raise _differs("the model's result", f"it is not the {network.readout} of its steps")
 
 
@@ -102,7 +103,9 @@ def require_same(network: Network, expected: Result, found: Result) -> Array:
 
 
 def _tolerance(values: Array) -> Array:
-    return np.asarray(ROUNDING * np.abs(values).max(axis=(0, 2), keepdims=True) + 1e-6)
+    """Per sample, with a floor for one whose values are small only because large terms cancel."""
+    peaks = np.abs(values).max(axis=(0, 2), keepdims=True)
+    return np.asarray(ROUNDING * np.maximum(peaks, 0.01 * max(peaks.max(), 1)))
 
 
 def _apart(expected: Array, found: Array) -> Array:
@@ -113,7 +116,8 @@ def _compare_layer(op: Neuron, threshold: Array, expected: Trace, found: Trace) 
     """As (time, batch): where the layer is wrong, and where it parts within rounding of its threshold."""
     fired = (expected.spikes != 0, found.spikes != 0)
     if np.isinf(threshold).all():
-        return _apart(expected.voltage, found.voltage).any(axis=2), np.zeros(found.voltage.shape[:2], bool)
+        wrong = np.asarray(_apart(expected.voltage, found.voltage).any(axis=2))
+        return wrong, np.zeros_like(wrong)
     tolerance = _tolerance(expected.voltage)
     quiet = np.where(fired[0], found.voltage, expected.voltage)
     near = np.abs(quiet - threshold) <= tolerance

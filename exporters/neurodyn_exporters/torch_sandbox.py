@@ -4,7 +4,7 @@ import copy
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, wraps
 from types import MethodType
 from typing import Any
 
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from neurodyn_exporters.errors import ExportError, InputError
+from neurodyn_exporters.errors import ExportError, InputError, NeurodynError
 from neurodyn_exporters.network import INPUT
 
 # snnTorch keeps its list of neurons in a class attribute, which threads would swap under each other.
@@ -55,6 +55,33 @@ def _cpu_float32(tensor: Tensor) -> Tensor:
     return tensor.detach().to("cpu", dtype, copy=True)
 
 
+class _StayOnCpuFloat32(TorchFunctionMode):
+    """Redirects the devices and types that a model names in its own forward."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (Tensor.cuda, Tensor.double, Tensor.half, Tensor.bfloat16):
+            return args[0].float()
+        if func is Tensor.to:
+            args = [torch.device(arg) if isinstance(arg, str) else arg for arg in args]
+        options = {name: "cpu" if name == "device" else _redirected(v) for name, v in (kwargs or {}).items()}
+        return func(*map(_redirected, args), **options)
+
+
+def _redirected(value: Any) -> Any:
+    if isinstance(value, torch.dtype) and value.is_floating_point:
+        return torch.float32
+    return torch.device("cpu") if isinstance(value, torch.device) else value
+
+
+def _on_cpu_float32(forward: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(forward)
+    def redirected(*args: Any, **kwargs: Any) -> Any:
+        with _StayOnCpuFloat32():
+            return forward(*args, **kwargs)
+
+    return redirected
+
+
 def _copy(model: nn.Module, convert: Callable[[Tensor], Tensor], memo: dict[int, Any]) -> nn.Module:
     with _CopyTensors(convert):
         try:
@@ -89,14 +116,17 @@ def inference_copy(model: nn.Module) -> nn.Module:
     model = getattr(model, "_orig_mod", model)  # torch.compile wraps the module
     with torch.inference_mode(False):
         memo = {id(p): nn.Parameter(_cpu_float32(p), requires_grad=False) for p in model.parameters()}
-        return _copy(model, _cpu_float32, memo).eval()
+        result = _copy(model, _cpu_float32, memo).eval()
+    if any(not p.is_cpu or p.dtype != torch.float32 for p in model.parameters()):
+        vars(result)["forward"] = _on_cpu_float32(result.forward)
+    return result
 
 
 @contextmanager
 def sandbox(model: nn.Module, *, keep_rng: bool = True) -> Iterator[None]:
     """Keep the global RNG, and let `snntorch.utils.reset` reach this model's neurons and no others."""
     neurons = neurons_of(model)
-    owners = {cls for neuron in neurons for cls in type(neuron).__mro__ if "instances" in vars(cls)}
+    owners: set[Any] = {cls for neuron in neurons for cls in type(neuron).__mro__ if "instances" in vars(cls)}
     with _INSTANCES_LOCK, torch.random.fork_rng(devices=[], enabled=keep_rng):
         saved = {cls: cls.instances for cls in owners | {SpikingNeuron}}
         try:
@@ -106,6 +136,24 @@ def sandbox(model: nn.Module, *, keep_rng: bool = True) -> Iterator[None]:
         finally:
             for cls, instances in saved.items():
                 cls.instances = instances
+
+
+def in_one_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".splitlines()[0]
+
+
+@contextmanager
+def reporting_failures() -> Iterator[None]:
+    """For a model that has already taken its sample once."""
+    try:
+        yield
+    except NeurodynError:
+        raise
+    except Exception as error:
+        raise ExportError(
+            f"the model fails when it is run from rest ({in_one_line(error)}); "
+            "let forward take any real input, and start from a state of zeros"
+        ) from error
 
 
 @contextmanager

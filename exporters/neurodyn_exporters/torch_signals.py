@@ -96,14 +96,14 @@ def reshape(x: Tensor, shape: Shape) -> Tensor:
 
 
 def gather(x: Tensor, index: Tensor) -> Tensor:
-    return x.flatten(1)[:, index] * (index >= 0)
+    return x.reshape(len(x), -1)[:, index] * (index >= 0)
 
 
 class Signals:
     """The symbols of one trace, and its operations, of which equal ones are one object."""
 
-    def __init__(self, batch: int, owned: Iterable[Tensor]) -> None:
-        self.batch = batch
+    def __init__(self, batch: int, loop_steps: int | None, owned: Iterable[Tensor]) -> None:
+        self.batch, self.loop_steps = batch, loop_steps
         self.owned = {id(tensor): tensor for tensor in owned}
         # Holding each tensor keeps its id from being reused.
         self._symbols: dict[int, tuple[Tensor, Symbol | None]] = {}
@@ -126,9 +126,8 @@ class Signals:
             raise NoMapping("it multiplies one signal by another; only constant weights have a mapping")
         known = self._operations.setdefault((kind, name), [])
         for other in known:
-            if other.function is function and all(
-                self._same(v, other.arguments[k]) for k, v in arguments.items()
-            ):
+            alike = other.function is function and other.arguments.keys() == arguments.keys()
+            if alike and all(self._same(value, other.arguments[key]) for key, value in arguments.items()):
                 return other
         live = kind == "gather" or all(id(tensor) in self.owned for tensor in tensors)
         known.insert(0, Operation(kind, name, function, arguments, module, live))
@@ -222,7 +221,9 @@ class Signals:
             along = np.moveaxis(codes, axis, 0)
             changes = along ^ along[0]
             both = (along > 0) & (along[0] > 0)
-            is_time = side > 1 and both.all() and not (changes & _FEATURE_MASK).any()
+            # Mere copies stand for time only if there is one for each step, as of a static input.
+            steps = changes.any() or side == self.loop_steps
+            is_time = steps and both.all() and not (changes & _FEATURE_MASK).any()
             if axis == lone_batch or is_time or (changes[both] & _SAMPLE_MASK).any():
                 axes.append(axis)
         return axes

@@ -24,6 +24,7 @@ from neurodyn_exporters.torch_sandbox import (
     intercepting,
     module_names,
     neurons_of,
+    reporting_failures,
     sandbox,
     tensors_in,
 )
@@ -103,7 +104,7 @@ class SnnTorch(Simulator):
             raise InputError(f"the model has a batch size of {batch} written into it; step at most that many")
         with self._running():
             returned = self._stepper(frame if batch == len(frame) else with_batch(frame[None], batch)[0])
-        return _first(returned)[: len(frame)].float().numpy().copy()
+        return np.array(_output(_first(returned)[None], len(frame))[0])
 
     def run(self, x: npt.ArrayLike, *, record: bool = False) -> Result:
         sequence = torch.tensor(as_input(x, self.convention.input_shape, ("time", "batch")))
@@ -113,7 +114,7 @@ class SnnTorch(Simulator):
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        with torch.no_grad(), sandbox(self.model, keep_rng=False):
+        with torch.no_grad(), sandbox(self.model, keep_rng=False), reporting_failures():
             yield
 
     def _run(self, x: Tensor, batch: int, *, record: bool) -> Result:
@@ -127,7 +128,7 @@ class SnnTorch(Simulator):
             output = _before_readout(graph, observer, x) if graph and reduced else self._by_step(returned, x)
         counts = {self._names[n]: count.flatten().numpy() for n, count in observer.counts.items()}
         traces = {self._names[n]: observer.trace(n) for n in observer.counts if record}
-        return Result(as_array(output[:, :samples]), traces, counts)
+        return Result(_output(output, samples), traces, counts)
 
     @cached_property
     def _graph_if_any(self) -> Graph | None:
@@ -160,6 +161,11 @@ def _first(returned: Any) -> Tensor:
     if not (tensors := tensors_in(returned)):
         raise ExportError("the model returns no tensor; return the spikes or the membrane, alone or first")
     return tensors[0]
+
+
+def _output(steps: Tensor, samples: int) -> Array:
+    """A network's output has at least one axis per sample."""
+    return as_array(torch.atleast_3d(steps[:, :samples]))
 
 
 def _before_readout(graph: Graph, observer: _Observer, x: Tensor) -> Tensor:

@@ -128,7 +128,9 @@ class _Tracer:
             return self._resolved[key]
         delay_steps = step - expression.steps[1] if expression.steps else 0
         if delay_steps < 0:
-            raise NoMapping("it reads a later step than the one it is in; use only present and past values")
+            raise NoMapping(
+                "it reads a later step, as if it came after the time loop; call each neuron once per step"
+            )
         if expression.leaf:
             edges: Edges = (Edge(self._state_node(expression.leaf, expression.shape), delay_steps),)
         elif expression.operation:
@@ -159,7 +161,7 @@ class _Tracer:
             if all(steady) and self._gives(edges, values[:start]):
                 return edges
         raise NoMapping(
-            "what it takes changes from step to step, as with per-step weights, a hand-made filter, a start "
+            "what it takes changes from step to step, as with per-step weights, a filter over time, a start "
             "other than zero, or a neuron shared between two layers; do the same at every step, and keep "
             'analog state in Leaky(reset_mechanism="none")'
         )
@@ -288,9 +290,9 @@ class _Tracer:
         operation, whole = expression.operation, (0, self.steps - 1)
         if operation is not None and expression.steps == whole and _is_affine(operation):
             term = expression.terms[0]
-            edges, readout = (
-                (self._mean_edges(term), "mean") if _has_offset(operation) else self._reduced(term)
-            )
+            edges, readout = self._reduced(term)
+            if readout == "sum" and _has_offset(operation):
+                edges, readout = self._times_steps(edges, term.shape), "mean"
             if readout == "sum" and _divides_by(operation, self.steps):
                 return edges, "mean"
             return (Edge(self._node(operation, edges, expression.shape)),), readout
@@ -300,20 +302,23 @@ class _Tracer:
         if set(by_step) == {(step, step) for step in range(self.steps)}:
             return self._steady([summed(by_step[step, step]) for step in range(self.steps)]), "sum"
         if set(by_step) == {whole}:
-            return tuple(edge for term in expression.terms for edge in self._mean_edges(term)), "mean"
+            parts = [self._reduced(term) for term in expression.terms]
+            if all(readout == "sum" for _, readout in parts):
+                return sum((edges for edges, _ in parts), ()), "sum"
+            means = (
+                e if readout == "mean" else self._times_steps(e, expression.shape) for e, readout in parts
+            )
+            return sum(means, ()), "mean"
         raise NoMapping("it is not every step, their sum or mean, or the last step; return one of those")
 
-    def _mean_edges(self, expression: Expression) -> Edges:
-        """A bias that is added once after a sum is the same as one added at each step of a mean."""
-        edges, readout = self._reduced(expression)
-        if readout == "mean":
-            return edges
+    def _times_steps(self, edges: Edges, shape: Shape) -> Edges:
+        """Turns a sum into a mean, after which a bias can be added at each step instead of once."""
         times_steps = self.recorder.signals.operation("scale", "steps", torch.mul, other=float(self.steps))
-        return (Edge(self._node(times_steps, edges, expression.shape)),)
+        return (Edge(self._node(times_steps, edges, shape)),)
 
 
 def _is_affine(operation: Operation) -> bool:
-    return operation.kind != "max_pool" and not operation.arguments.get("training")
+    return operation.kind not in ("max_pool", "stateless") and not operation.arguments.get("training")
 
 
 def _has_offset(operation: Operation) -> bool:
