@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import snntorch as snn
 import torch
-from snntorch import surrogate
+from snntorch import surrogate, utils
 from torch import nn
 from torch.nn.utils import parametrizations, parametrize
 from torch.utils._pytree import tree_flatten, tree_map
@@ -172,6 +172,16 @@ def test_sparse_input(density, bias):
     assert_same(model, drive(150) * (torch.rand(STEPS, BATCH, 150) < density))
 
 
+def test_large_products_on_several_threads():
+    model = nn.Sequential(nn.Linear(800, 800), leaky(reset_mechanism="none", threshold=50.0, output=True))
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        assert_same(model, drive(800))
+    finally:
+        torch.set_num_threads(threads)
+
+
 def test_a_samples_result_does_not_depend_on_its_batch():
     fast = accelerate(nn.Sequential(nn.Linear(300, 128), leaky(output=True)))
     x = drive(300)
@@ -189,10 +199,27 @@ def test_a_loss_on_spike_counts_with_strided_input():
     torch.testing.assert_close(found, wanted)
 
 
+@pytest.mark.parametrize("mechanism", MECHANISMS)
+@pytest.mark.parametrize("kind", ["Leaky", "Synaptic", "RLeaky"])
+def test_a_loss_on_one_state_alone_reaches_the_same_parameters(kind, mechanism):
+    class OneState(nn.Sequential):
+        def forward(self, x):
+            return super().forward(x)[1]
+
+    last = neuron(kind, 4, True, reset_mechanism=mechanism, output=True)
+    assert_same(OneState(*two_layers(last=last)), drive())
+
+
 def test_frozen_layers_and_plain_numbers():
     model = two_layers(leaky(np.float64(0.7), threshold=1))
     model[0].requires_grad_(False)
     model[2].bias.requires_grad_(False)
+    assert_same(model, drive())
+
+
+def test_one_bias_for_a_whole_layer():
+    model = two_layers()
+    model[0].bias = nn.Parameter(torch.tensor([0.3]))
     assert_same(model, drive())
 
 
@@ -289,6 +316,19 @@ def test_a_number_of_steps_kept_outside_the_model_is_followed():
     fast(drive()[0])
     num_steps = 5
     assert_same(fast.model, drive()[0], plain=called_once, fast=fast)
+
+
+def test_a_loop_inside_that_resets_a_sequential():
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = two_layers()
+
+        def forward(self, x):
+            utils.reset(self.layers)
+            return torch.stack([self.layers(frame)[1] for frame in x])
+
+    assert_same(Net(), drive(), plain=called_once)
 
 
 class Residual(nn.Module):

@@ -108,10 +108,15 @@ def _parameters(module: Any, is_lapicque: bool, has_current: bool, feedback: Any
     )
 
 
+def is_per_output(bias: Tensor | None, shape: Shape) -> bool:
+    """Torch would broadcast a bias of another shape, and the product kernels do not."""
+    return bias is None or bias.shape == shape[-1:]
+
+
 def _require_per_neuron(node: TracedNode, parameters: Tensors) -> None:
-    one_sample, weight = (1, *node.shape), parameters[TABLE_ROWS]
+    one_sample, (weight, bias) = (1, *node.shape), parameters[TABLE_ROWS:]
     shapes = [p.shape for p in parameters[:TABLE_ROWS] if p is not None]
-    square = weight is None or weight.shape == node.shape[-1:] * 2
+    square = weight is None or (weight.shape == node.shape[-1:] * 2 and is_per_output(bias, node.shape))
     if torch.broadcast_shapes(one_sample, *shapes) != one_sample or not square:
         raise Unfusable(f"layer {node.name!r}: a parameter is neither shared nor one per neuron")
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from neurodyn.acceleration import neuron_kernels, product_kernels
 from neurodyn.acceleration.addresses import FLOAT_BYTES, Address, address
 from neurodyn.acceleration.chain import Tensors
-from neurodyn.acceleration.neuron_kernels import EAGER, TABLE_ROWS
+from neurodyn.acceleration.neuron_kernels import BETA, EAGER, GRADED, SUBTRACT, TABLE_ROWS, THRESHOLD
 from neurodyn.acceleration.neuron_table import make_table, table_gradients
 from neurodyn.acceleration.synapses import column_sums, multiply
 
@@ -71,6 +71,8 @@ class Neurons:
         d_spikes, step_stride = _by_step(d_outputs[0])
         d_states = [None if d is None else d.contiguous() for d in d_outputs[1:]]
         d_current, d_voltage = [None, None, *d_states][-2:]
+        if d_spikes is None and spikes is None:
+            wanted = self._reached_without_spikes(wanted, through_voltage=d_voltage is not None)
         carry, d_x = voltage.new_zeros(3, batch, width), voltage.new_empty(shape)
         d_table = table.new_zeros(table.shape) if any(wanted[:TABLE_ROWS]) else None
         arrays = [address(t) for t in (*saved, d_spikes, d_current, d_voltage, carry, d_x, d_table)]
@@ -85,6 +87,14 @@ class Neurons:
         if d_table is None:
             return d_x, (*[None] * TABLE_ROWS, *d_feedback)
         return d_x, (*table_gradients(d_table, parameters[:TABLE_ROWS], wanted, self.clamps), *d_feedback)
+
+    def _reached_without_spikes(self, wanted: Sequence[bool], through_voltage: bool) -> list[bool]:
+        """A parameter that the loss never used gets None, not zeros, or an optimiser would decay it."""
+        reached = list(wanted)
+        reached[BETA] &= through_voltage
+        reached[THRESHOLD] &= through_voltage and bool(self.rule & (SUBTRACT | EAGER))
+        reached[GRADED] &= through_voltage and bool(self.rule & EAGER)
+        return reached
 
 
 def _by_step(gradient: Tensor | None) -> tuple[Tensor | None, int]:

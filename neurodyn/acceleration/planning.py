@@ -42,6 +42,10 @@ def make_plan(model: nn.Module, x: Tensor, obstacle: str | None) -> Plan:
             return Plan(shape, _schedule(model, x, convention), None)
         except (Unfusable, ExportError) as error:
             reason = str(error).partition(";")[0]  # the rest is advice for export
+        except (
+            Exception
+        ) as error:  # tracing runs the user's code in unusual ways; the plain loop may still work
+            reason = f"tracing the model raised {type(error).__name__}: {error}".splitlines()[0]
     return Plan(shape, partial(_plain, model, convention), reason)
 
 

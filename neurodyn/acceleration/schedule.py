@@ -105,7 +105,7 @@ class Schedule:
             stage.layers = [lowering.channels_last(layer, node.shape) if stage.channels_last else layer]
             if isinstance(operation.module, snn.Lapicque):
                 stage.function = partial(lowering.lapicque_drive, operation.module)
-        elif operation.kind == "linear":
+        elif operation.kind == "linear" and lowering.is_per_output(operation.arguments["bias"], node.shape):
             stage.layers = [Synapses(lowering.live_arguments(self._model, operation))]
         elif operation.kind == "dropout" and operation.function in _MASKS and not node.hoisted:
             stage.mask = node.name
