@@ -132,6 +132,7 @@ def test_same_step_subtraction_follows_snntorch_and_not_the_textbook():
     assert spike_train(lif(0.6, threshold=0.5, reset_delay=False), [1.5, 0, 0, 0]) == [1, 0, 0, 0]
 
 
+@pytest.mark.filterwarnings("ignore:.*other tools will misread")
 @pytest.mark.parametrize("reset", RESETS)
 @pytest.mark.parametrize("beta", [0.9, 1.0])
 def test_spikes_survive_the_file(beta, reset, tmp_path):
@@ -838,6 +839,17 @@ def test_plain_loop_has_the_gradients_of_a_hand_written_loop():
         torch.testing.assert_close(torch.autograd.grad(spikes.sum(), model.fc1.weight)[0], expected)
     assert expected.any()
     assert mem1.shape == (STEPS, BATCH, 6)
+
+
+def test_plain_loop_clears_state_that_starts_as_a_class_attribute():
+    def forward(self, x):
+        spikes, *self.state = returned_flat(self, x, self.state)
+        return spikes
+
+    model, x = two_layers(forward), drive(4)
+    type(model).state = None
+    for _ in range(2):
+        assert torch.equal(plain_loop(model, x), torch.stack(model.steps(x)))
 
 
 def test_the_traced_graph_refers_to_the_live_model_in_its_mode():

@@ -76,7 +76,7 @@ class Convention:
             owner = model.get_submodule(module)
             if at_rest is not ABSENT:
                 setattr(owner, name, _materialise(at_rest, frame))
-            elif hasattr(owner, name):
+            elif name in vars(owner) or name in owner._buffers:
                 delattr(owner, name)
         return tuple(_materialise(self.arguments, frame))
 
