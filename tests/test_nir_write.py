@@ -1,5 +1,6 @@
 """Saved files: exact for neurodyn, standard for everyone else."""
 
+import json
 import warnings
 from dataclasses import fields, replace
 
@@ -34,6 +35,12 @@ def layer(**neuron):
     return sequence((4,), fc=Dense(WEIGHT, 0.1), lif=Neuron(**{"beta": 0.9, "threshold": 1, **neuron}))
 
 
+def recurrent(steps=1, bias=0, **neuron):
+    fc, lif = layer(reset="zero", **neuron).nodes
+    back = Node("lif.recurrent", Dense(RECURRENT, bias), (Edge("lif", steps),))
+    return Network((4,), (fc, back, replace(lif, inputs=(Edge("fc"), Edge(back.name)))), "lif")
+
+
 def noise(network):
     return np.random.default_rng(1).random((30, 2, *network.input_shape), np.float32)
 
@@ -52,6 +59,14 @@ def contents(network):
         for node in network.nodes
     ]
     return {**vars(network), "nodes": nodes}
+
+
+def strip_metadata(node, misread):
+    name = json.loads(node.metadata.get("neurodyn_node", "{}")).get("name")
+    kept = ("neurodyn_reset", "neurodyn_emits") if name in misread else ()
+    node.metadata = {key: value for key, value in node.metadata.items() if key in kept}
+    for child in getattr(node, "nodes", {}).values():
+        strip_metadata(child, misread)
 
 
 def test_generated_networks_are_a_fair_test():
@@ -76,11 +91,8 @@ def test_generated_networks_survive_the_file(seed, path):
     np.testing.assert_array_equal(Reference(load(path)).run(x).output, output)
 
     # The standard fields alone compute the same, given only what `misread_nodes` owns up to.
-    graph, misread = nir.read(path), misread_nodes(network)
-    graph.metadata = {}
-    for name, node in graph.nodes.items():
-        kept = ("neurodyn_reset", "neurodyn_emits") if name in misread else ()
-        node.metadata = {key: value for key, value in node.metadata.items() if key in kept}
+    graph = nir.read(path)
+    strip_metadata(graph, misread_nodes(network))
     literal = load(graph, dt=network.dt)
     x = x.reshape(*x.shape[:2], *literal.input_shape)
     assert_output_is_right(seed, simulate(literal, x)[literal.output].reshape(output.shape))
@@ -139,6 +151,7 @@ def test_no_leak_survives_the_file(reset, path):
         (layer(reset="zero", emits="voltage"), "'lif' .*voltage"),
         (sequence((6,), view=Reshape((2, 3))), "'view' .*splits"),
         (sequence((2, 4), fc=Dense(WEIGHT)), "'fc' .*flat input"),
+        (recurrent(bias=0.1), "'lif.recurrent' .*bias"),
     ],
 )
 def test_misread_nodes_warn_or_are_refused(network, words, path):
@@ -147,7 +160,7 @@ def test_misread_nodes_warn_or_are_refused(network, words, path):
     assert not path.exists()
     with pytest.warns(PortabilityWarning, match=words):
         network.save(path)
-    assert list(misread_nodes(network)) == [network.output]
+    assert [words.split()[0]] == list(map(repr, misread_nodes(network)))
 
 
 def test_saving_is_repeatable_and_overwrites_only_when_asked(path, tmp_path):
@@ -169,20 +182,27 @@ def test_awkward_names_and_a_dead_end(path):
     assert contents(load(nir.read(path))) == contents(network)
 
 
-def test_a_one_step_loop_is_written_as_other_tools_write_it(path):
-    def loop(steps):
-        back = Node("back", Dense(RECURRENT, 0.1), (Edge("lif", steps),))
-        return Network((3,), (back, Node("lif", Neuron(0.9, 1, "zero"), (Edge(INPUT), Edge("back")))), "lif")
+def test_a_one_step_loop_is_written_as_snntorch_writes_it(path):
+    recurrent().save(path)
+    edges = {("input", "lif"), ("lif", "w_rec"), ("w_rec", "lif"), ("lif", "output")}
+    assert set(nir.read(path).nodes["lif"].edges) == edges
+    assert contents(load(path)) == contents(recurrent())
+    recurrent(steps=2).save(path, overwrite=True)
+    np.testing.assert_allclose(nir.read(path).nodes["lif.recurrent_delay0"].delay, 2e-4)
 
-    loop(1).save(path)
-    assert set(nir.read(path).edges) == {
-        ("input", "lif"),
-        ("lif", "back"),
-        ("back", "lif"),
-        ("lif", "output"),
-    }
-    loop(2).save(path, overwrite=True)
-    np.testing.assert_allclose(nir.read(path).nodes["back_delay0"].delay, 2e-4)
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_tangle_of_loops_reads_back(seed, path):
+    rng = np.random.default_rng(seed)
+    names = [INPUT, *rng.permutation(["a", "a2", "a.lif", "b", "b.w_rec"]).tolist()]
+    ops, nodes = [Neuron(0.5, 1), Neuron(0.5, 1, "zero"), Dense(RECURRENT)], []
+    for place, name in enumerate(names[1:], 1):
+        sources = [rng.integers(place), *rng.integers(len(names), size=rng.integers(2))]
+        edges = tuple(Edge(names[source], int(source >= place)) for source in sources)
+        nodes.append(Node(name, ops[rng.integers(3)], edges))
+    network = Network((3,), tuple(nodes), names[-1])
+    network.save(path)
+    assert contents(load(path)) == contents(network)
 
 
 def edited(path, edit):
@@ -251,8 +271,8 @@ CONVOLUTIONAL = sequence(
 
 @pytest.mark.parametrize(
     "network",
-    [layer(reset="zero"), layer(reset="zero", alpha=0.5), CONVOLUTIONAL],
-    ids=["dense", "current-based", "convolutional"],
+    [layer(reset="zero"), layer(reset="zero", alpha=0.5), recurrent(), recurrent(alpha=0.3), CONVOLUTIONAL],
+    ids=["dense", "current-based", "recurrent", "recurrent current-based", "convolutional"],
 )
 def test_a_portable_file_runs_the_same_in_snntorch(network, path):
     import torch
@@ -261,8 +281,10 @@ def test_a_portable_file_runs_the_same_in_snntorch(network, path):
     network.save(path, portable=True)
     x, model = noise(network)[:, :1], import_from_nir(nir.read(path))
     expected = Reference(network).run(x).output[:, 0]
-    with torch.no_grad():
-        spikes = torch.stack([model(frame[0])[0] for frame in torch.from_numpy(x)])
+    spikes, state = [], None
+    for frame in torch.from_numpy(x):
+        output, state = model(frame[0], state)
+        spikes.append(output.detach().numpy())
     assert 0 < expected.mean() < 1
     np.testing.assert_array_equal(spikes, expected)
 

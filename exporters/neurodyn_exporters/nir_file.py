@@ -1,9 +1,10 @@
-"""NIR files as trees of plain values, read without trusting them.
+"""NIR files to and from trees of plain values.
 
 `nir.read` follows links, allocates whatever a file declares and refuses files that other tools really
 write, so the HDF5 is read here.
 """
 
+import importlib.metadata
 import itertools
 import math
 from collections.abc import Iterator
@@ -30,6 +31,7 @@ MAX_NESTING = 32
 MAX_FILE_VALUES = 1 << 28
 MAX_FIELDS = 64
 MAX_AXES = 16
+_MAX_UNCOMPRESSED_VALUES = 512  # The index of a compressed dataset takes more room than these.
 _MAX_STRINGS = 8 * MAX_EDGES
 _MAX_TEXT_BYTES = 1 << 26
 # h5py maps HDF5's complaints about a damaged file onto all of these.
@@ -51,6 +53,21 @@ def read_tree(path: PathLike) -> Record:
     except _DAMAGE as error:
         cause = " ".join(str(error).split())[:200]
         raise InputError(f"not a readable NIR (HDF5) file; export or copy it again ({cause})") from None
+
+
+def write_tree(path: Path, tree: Record) -> None:
+    """Write what `nir.write` would, except that nodes keep their order."""
+    with h5py.File(path, "w") as file:
+        _write_members(file, {"version": importlib.metadata.version("nir"), "node": tree})
+
+
+def _write_members(group: Any, members: Record) -> None:
+    for key, value in members.items():
+        if isinstance(value, dict):
+            _write_members(group.create_group(key, track_order=key == "nodes"), value)
+        else:
+            large = isinstance(value, np.ndarray) and value.size > _MAX_UNCOMPRESSED_VALUES
+            group.create_dataset(key, data=value, compression="gzip" if large else None)
 
 
 def tree_of(node: Any) -> Record:

@@ -114,7 +114,7 @@ def exact_metadata(node: Node, position: int, shape: Shape, parts: Sequence[str]
     description = {
         "name": node.name,
         "position": position,
-        "parts": parts,
+        **({"parts": parts} if len(parts) > 1 else {}),
         "input_shape": shape,
         "op": type(node.op).__name__,
         "settings": {f.name: getattr(node.op, f.name) for f in fields(node.op) if f.name not in arrays},
@@ -139,7 +139,7 @@ def read_exact(name: str, records: dict[str, Record], dt: float) -> Exact | None
     try:
         description = json.loads(record["metadata"]["neurodyn_node"])
         op, shape = _described_op(description, record), _tuples(description["input_shape"])
-        parts = tuple(description["parts"])
+        parts = tuple(description.get("parts", [name]))
         require_within(len(shape), MAX_AXES, "axes")
         require_within(int(np.prod(shape, dtype=object)), MAX_VALUES_PER_NODE, "values")
         op.output_shape(shape)

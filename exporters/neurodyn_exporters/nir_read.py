@@ -88,8 +88,8 @@ class _Loader:
         declared_output = graph.records[self.end]
         output = dissolve_junctions(graph, self.start, self.end, self.dt)
         require_within(len(graph.records) - 1, MAX_NODES, "nodes")
-        self._delay_loops()
         names = self._names()
+        self._delay_loops(names)
         nodes = self._nodes(shape, names)
         notes = self._all_notes()
         network = Network(shape, nodes, names[output], self.dt, header.steps, header.readout, notes)
@@ -145,15 +145,18 @@ class _Loader:
             return isinstance(self.exact[name].op, Neuron)
         return self.graph.records[name]["type"] in NEURONS
 
-    def _delay_loops(self) -> None:
+    def _delay_loops(self, names: dict[str, str]) -> None:
+        """Works on the network's names, as the writer did, because they break ties."""
         inputs = self.graph.inputs
-        links = feedback_links(self.start, inputs, set(filter(self._is_neuron, inputs)))
-        for name, edges in inputs.items():
-            edges[:] = [Edge(s, steps or int((s, name) in links)) for s, steps in edges]
+        named = {names[key]: [Edge(names[s], steps) for s, steps in edges] for key, edges in inputs.items()}
+        links = feedback_links(INPUT, named, {names[key] for key in inputs if self._is_neuron(key)})
+        for key, edges in inputs.items():
+            edges[:] = [Edge(s, steps or int((names[s], names[key]) in links)) for s, steps in edges]
+        saved = {names[key] for key in self.exact}
         self.notes += [
             f"one step of delay from {source!r} to {target!r}, since the file gives that loop none"
             for source, target in sorted(links)
-            if not (source in self.exact and target in self.exact)
+            if not {source, target} <= saved
         ]
 
     def _names(self) -> dict[str, str]:

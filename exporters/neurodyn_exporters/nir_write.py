@@ -1,11 +1,11 @@
 """Write a `Network` as a standard NIR file."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from urllib.parse import quote
 
-import nir
 import numpy as np
 
 from neurodyn_exporters.errors import ExportError
@@ -18,9 +18,18 @@ from neurodyn_exporters.nir_file import (
     Record,
     naming,
     require_within,
+    write_tree,
 )
 from neurodyn_exporters.nir_forms import standard_form
-from neurodyn_exporters.nir_graph import FlatGraph, Link, digraph, feedback_links, loop_numbers, unused_name
+from neurodyn_exporters.nir_graph import (
+    FlatGraph,
+    Link,
+    digraph,
+    feedback_links,
+    hops_from,
+    loop_numbers,
+    unused_name,
+)
 from neurodyn_exporters.nir_metadata import exact_metadata, graph_metadata, reset_metadata
 from neurodyn_exporters.nir_neurons import RESETTING
 from neurodyn_exporters.ops import Neuron, Reshape, Shape
@@ -40,9 +49,9 @@ def save_nir(network: Network, path: PathLike, *, portable: bool = False, overwr
         raise ExportError(
             f"other tools would misread {misread}; change them, or drop --portable (portable=True)"
         )
-    graph = nir.dict2NIRNode(_tree(network))
+    tree = _tree(network)
     with atomic_write(path, overwrite=overwrite) as draft:
-        nir.write(draft, graph)
+        write_tree(draft, tree)
     if misread:
         warnings.warn(f"{path}: other tools will misread {misread}", PortabilityWarning, stacklevel=2)
 
@@ -50,7 +59,22 @@ def save_nir(network: Network, path: PathLike, *, portable: bool = False, overwr
 def misread_nodes(network: Network) -> dict[str, str]:
     """Why each node, by name, would not run the same in a tool that reads only standard NIR."""
     reasons = {node.name: _obstacle(node, _input_shape(network, node), network.dt) for node in network.nodes}
+    for name in _feedback_biases(network):
+        reasons[name] = reasons[name] or "nirtorch starts a bias in a feedback path one step late"
     return {name: reason for name, reason in reasons.items() if reason}
+
+
+def _feedback_biases(network: Network) -> Iterator[str]:
+    """The linear nodes that add a constant after a loop's unwritten delay."""
+    delayed = {target for _, target in _implied_delays(network)}
+    late: set[str] = set()
+    for node in network.nodes:
+        if not isinstance(node.op, Neuron) and (
+            node.name in delayed or any(e.source in late for e in node.inputs)
+        ):
+            late.add(node.name)
+            if any(values.any() for name, values in node.op.arrays().items() if name in ("bias", "offset")):
+                yield node.name
 
 
 def _obstacle(node: Node, shape: Shape, dt: float) -> str | None:
@@ -114,17 +138,49 @@ def _tree(network: Network) -> Record:
         _connect(draft, network, node, implied)
     port = {"type": "Output", "shape": np.array(network.output_shape)}
     output = graph.add("output", port, [Edge(draft.last[network.output])])
-    edges = [(edge.source, name) for name, inputs in graph.inputs.items() for edge in inputs]
-    _require_readable(graph, len(edges))
-    # nir's type check would add ports in an order that varies between runs.
-    metadata = graph_metadata(network, output)
+    _require_readable(graph, loops=len(implied))
+    for neuron, weights in sorted(implied):
+        _nest_recurrent_layer(graph, draft.last[neuron], draft.last[weights])
+    return _graph_record(graph, graph_metadata(network, output))
+
+
+def _graph_record(graph: FlatGraph, metadata: Record) -> Record:
+    """Nodes are listed from the input on, since nirtorch fails on a nested graph that precedes its source."""
+    nodes = {name: graph.records[name] for name in hops_from(INPUT, graph.inputs)}
+    edges = [(edge.source, name) for name in nodes for edge in graph.inputs[name]]
     return {
         "type": "NIRGraph",
-        "nodes": graph.records,
+        "nodes": nodes,
         "edges": edges,
-        "metadata": metadata,
-        "type_check": False,
+        **({"metadata": metadata} if metadata else {}),
     }
+
+
+def _nest_recurrent_layer(graph: FlatGraph, neuron: str, weights: str) -> None:
+    """Wrap neurons and their recurrent matrix in a graph, the only form of loop that snnTorch imports."""
+    inner = {neuron: "lif", weights: "w_rec"}
+    clashing = {f"{neuron}.{name}" for name in ("input", "lif", "w_rec", "output")} - {weights}
+    if not _is_recurrent_layer(graph, neuron, weights) or any(name in graph.records for name in clashing):
+        return
+    layer, shape = FlatGraph(), np.array(graph.records[neuron]["r"].shape)
+    layer.add("input", {"type": "Input", "shape": shape})
+    for key, name in inner.items():
+        layer.add(
+            name, graph.records[key], [Edge(inner.get(source, "input")) for source, _ in graph.inputs[key]]
+        )
+    layer.add("output", {"type": "Output", "shape": shape}, [Edge("lif")])
+    del graph.records[weights], graph.inputs[weights]
+    graph.inputs[neuron].remove(Edge(weights))
+    graph.records[neuron] = _graph_record(layer, {})
+
+
+def _is_recurrent_layer(graph: FlatGraph, neuron: str, weights: str) -> bool:
+    kinds = [graph.records.get(key, {}).get("type") for key in (neuron, weights)]
+    if kinds[0] not in ("LIF", "CubaLIF") or kinds[1] not in ("Affine", "Linear"):
+        return False
+    readers = [name for name, inputs in graph.inputs.items() if Edge(weights) in inputs]
+    closed = readers == [neuron] and graph.inputs[weights] == [Edge(neuron)]
+    return closed and len(graph.inputs[neuron]) == 2 and Edge(neuron) not in graph.inputs[neuron]
 
 
 def _link_name(name: str) -> str:
@@ -183,9 +239,11 @@ def _connect(draft: _Draft, network: Network, node: Node, implied: set[Link]) ->
         inputs.append(edge)
 
 
-def _require_readable(graph: FlatGraph, edges: int) -> None:
+def _require_readable(graph: FlatGraph, loops: int) -> None:
+    """Nesting a loop adds up to three nodes and two edges."""
+    edges = sum(map(len, graph.inputs.values())) + 2 * loops
     groups = [group for record in graph.records.values() for group in (record, record.get("metadata", {}))]
     values = sum(np.size(value) for group in groups for value in group.values())
     require_within(values + 2 * edges, MAX_FILE_VALUES, "values in the NIR file")
-    require_within(len(graph.records), MAX_FILE_NODES, "nodes in the NIR file")
+    require_within(len(graph.records) + 3 * loops, MAX_FILE_NODES, "nodes in the NIR file")
     require_within(edges, MAX_EDGES, "edges in the NIR file")
