@@ -1,5 +1,6 @@
 """The public names. `__init__.py` reads this list, and imports each on first use."""
 
+from neurodyn import dynamics as dynamics
 from neurodyn import encoders as encoders
 from neurodyn import readouts as readouts
 from neurodyn.acceleration import accelerate as accelerate
@@ -53,3 +54,4 @@ from neurodyn_hw_targets.target import Target as Target
 from neurodyn_hw_targets.target import get_target as get_target
 
 __version__: str
+from neurodyn.studies.runner import reproduce as reproduce

@@ -5,7 +5,6 @@ from scipy.integrate import solve_ivp
 
 from neurodyn import encoders
 from neurodyn.encoders import Duffing, Rate, Static
-from neurodyn.oscillator import Oscillator
 from neurodyn.readouts import last_step, read, sum_over_time
 from neurodyn_exporters.errors import InputError
 
@@ -55,10 +54,11 @@ def test_duffing_stays_accurate_on_unscaled_pixels():
 
 @pytest.mark.parametrize(("delta", "duration"), [(2.0, 4.0), (-1.5, 4.0), (-1.0, 8.0)])
 def test_the_table_is_used_only_where_it_equals_rk4(delta, duration):
-    oscillator = Oscillator((2.0, 0.1, 0.1, delta, 1.0), 30, duration)
-    starts = np.random.default_rng(0).uniform(-2, 2, 300)
-    exact = oscillator.integrate(starts)
-    error = np.abs(oscillator.trajectories(starts) - exact).max(axis=(0, 2))
+    encoder = Duffing(delta, duration=duration)
+    values = np.random.default_rng(0).uniform(-2, 2, 300).astype(np.float32)
+    problem = encoder.problem(encoder.times)
+    exact = problem.solve(problem.starts(values))
+    error = np.abs(encoder(values[:, None]) - exact).max(axis=(0, 2))
     assert (error < 1e-5 * np.abs(exact).max(axis=(0, 2))).all()
 
 
@@ -94,7 +94,7 @@ def test_settings_round_trip(encoder):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: Duffing(-1.5, duration=16)([[1.0]]), "diverges with delta=-1.5"),
+        (lambda: Duffing(-1.5, duration=40)([[1.0]]), r"delta=-1.5.* diverges"),
         (lambda: Duffing()([[1e9]]), r"fit\(\) the encoder"),
         (lambda: Duffing()([[np.nan]]), "NaN"),
         (lambda: Duffing()([1.0, 2.0]), r"\(batch, features\)"),

@@ -1,0 +1,207 @@
+"""Encoders in which each feature starts a dynamical system, whose trajectory is its code."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
+
+import numpy as np
+import numpy.typing as npt
+
+from neurodyn.encoders.features import as_features, peak_of
+from neurodyn.validation import require_count, require_number
+from neurodyn_exporters.errors import InputError
+from neurodyn_exporters.ops import Array
+
+if TYPE_CHECKING:
+    from neurodyn.encoders.integrator import Field, Problem
+
+NORMALISATIONS = ("scale", "sample", "batch")
+DIRECTION = (1.0, 0.2, -1.0)
+_PATCHES = {"steps": 5, "duration": 8.0, "normalise": "batch", "include_start": False, "average": True}
+
+
+@dataclass(kw_only=True)
+class Flow(ABC):
+    """Each feature, scaled to v, starts a system at (v, 0.2 v, -v), which is sampled at `steps` even times.
+
+    (batch, d) becomes (steps, batch, 3 d), with channel = 3 * feature + coordinate.
+
+    Args:
+        normalise: What divides the features: `scale`, or the largest magnitude in each sample or in the batch.
+        include_start: Sample from 0 to `duration`; if false, from duration / steps.
+        average: Give the mean of the coordinates, (steps, batch, d).
+        max_step: RK4's step. It is divided for any trajectory that needs a finer one.
+    """
+
+    steps: int = 30
+    duration: float = 4.0
+    scale: float = 1.0
+    normalise: Literal["scale", "sample", "batch"] = "scale"
+    include_start: bool = True
+    average: bool = False
+    max_step: float = 0.01
+
+    PRESETS: ClassVar[dict[str, dict[str, Any]]] = {}
+
+    def __post_init__(self) -> None:
+        require_count(self, "steps")
+        self._require_system()
+        require_number(self, "duration", "scale", "max_step", above=0)
+        if self.normalise not in NORMALISATIONS:
+            raise InputError(
+                f"{type(self).__name__}: normalise must be one of {NORMALISATIONS}, not {self.normalise!r}"
+            )
+
+    @classmethod
+    def preset(cls, name: str, *parameter: float, **changes: Any) -> Self:
+        """The encoder of one of the paper's experiments, with its delta, rho or b, and any other changes."""
+        if name not in cls.PRESETS:
+            raise InputError(f"{cls.__name__} has no preset {name!r}; its presets are {list(cls.PRESETS)}")
+        return cls(*parameter, **(cls.PRESETS[name] | changes))
+
+    @property
+    def times(self) -> Array:
+        if self.include_start:
+            return np.linspace(0, self.duration, self.steps)
+        return np.linspace(0, self.duration, self.steps + 1)[1:]
+
+    def fit(self, features: npt.ArrayLike) -> Self:
+        """Set `scale` to the largest magnitude in the training data. Larger values are not clipped."""
+        self.scale = peak_of(as_features(features))
+        return self
+
+    def __call__(self, features: npt.ArrayLike) -> Array:
+        from neurodyn.encoders.table import trajectories
+
+        x = as_features(features)
+        states = trajectories(self.problem(self.times), self._scaled(x.reshape(len(x), -1)).ravel())
+        if self.average:
+            states = states @ np.full(states.shape[2], 1 / states.shape[2], np.float32)
+        return states.reshape(self.steps, len(x), -1)
+
+    def problem(self, times: Array) -> "Problem":
+        """The system as the integrator takes it, sampled at these increasing times."""
+        from neurodyn.encoders.integrator import Problem
+
+        return Problem(*self._system(), tuple(times.tolist()), float(self.max_step), self._describe)
+
+    @abstractmethod
+    def _system(self) -> tuple["Field", tuple[float, ...]]:
+        """The vector field, and the start for v = 1."""
+
+    def _constants(self) -> list[str]:
+        return [field.name for field in fields(self) if field.name not in Flow.__dataclass_fields__]
+
+    def _require_system(self) -> None:
+        require_number(self, *self._constants())
+
+    def _describe(self) -> str:
+        first = self._constants()[0]
+        value = getattr(self, first)
+        return f"{type(self).__name__}({first}={getattr(value, '__name__', value)})"
+
+    def _scaled(self, x: Array) -> Array:
+        if self.normalise == "scale":
+            return x / np.float64(self.scale)
+        peak = np.abs(x).max(axis=1 if self.normalise == "sample" else None, keepdims=True)
+        return x / np.where(peak > 0, peak, 1).astype(np.float64)
+
+
+@dataclass
+class Duffing(Flow):
+    """A damped oscillator, which a negative `delta` makes grow. See `Flow` for the shapes and options.
+
+    x' = y
+    y' = -alpha x - beta x^3 - delta y + gamma z
+    z' = -omega x - delta z + gamma x y
+    """
+
+    delta: float = 2.0
+    _: KW_ONLY
+    alpha: float = 2.0
+    beta: float = 0.1
+    gamma: float = 0.1
+    omega: float = 1.0
+
+    PRESETS: ClassVar[dict[str, dict[str, Any]]] = {
+        "classification": {"normalise": "sample"},
+        "receptive-fields": {"alpha": 1.0, "beta": 0.2, **_PATCHES},
+        "control": {"alpha": 1.0, "beta": 0.2, "steps": 5, "duration": 8.0, "normalise": "sample"},
+    }
+
+    def _system(self) -> tuple["Field", tuple[float, ...]]:
+        return _built_in("Duffing", self.alpha, self.beta, self.gamma, self.delta, self.omega)
+
+
+@dataclass
+class Lorenz(Flow):
+    """Convection, which is chaotic from `rho` = 24.74. See `Flow` for the shapes and options.
+
+    x' = sigma (y - x)
+    y' = x (rho - z) - y
+    z' = x y - beta z
+    """
+
+    rho: float = 28.0
+    _: KW_ONLY
+    sigma: float = 10.0
+    beta: float = 8 / 3
+
+    PRESETS: ClassVar[dict[str, dict[str, Any]]] = {"receptive-fields": _PATCHES}
+
+    def _system(self) -> tuple["Field", tuple[float, ...]]:
+        return _built_in("Lorenz", self.sigma, self.rho, self.beta)
+
+
+@dataclass
+class Thomas(Flow):
+    """A cyclic flow with friction `b`, chaotic below about 0.208. See `Flow` for the shapes and options.
+
+    x' = sin y - b x
+    y' = sin z - b y
+    z' = sin x - b z
+    """
+
+    b: float = 0.2
+
+    PRESETS: ClassVar[dict[str, dict[str, Any]]] = {
+        "receptive-fields": {**_PATCHES, "duration": 20.0, "max_step": 0.05}
+    }
+
+    def _system(self) -> tuple["Field", tuple[float, ...]]:
+        return _built_in("Thomas", self.b)
+
+
+@dataclass
+class VectorField(Flow):
+    """Your own system of any dimension, started at v * `direction`. See `Flow` for the other options.
+
+    `function` takes one NumPy array per coordinate and returns their rates of change, element by element:
+    `VectorField(lambda x, y: (y, -x - 0.5 * y), direction=(1, 0))`.
+    """
+
+    function: Callable[..., Sequence[npt.ArrayLike]]
+    direction: Sequence[float] = DIRECTION
+
+    def _require_system(self) -> None:
+        pass
+
+    def _system(self) -> tuple["Field", tuple[float, ...]]:
+        return _Own(self.function), tuple(map(float, self.direction))
+
+
+class _Own(NamedTuple):
+    function: Callable[..., Sequence[npt.ArrayLike]]
+
+    def __call__(self, state: Array) -> Array:
+        slope = np.empty_like(state)
+        for row, rate in zip(slope, self.function(*state), strict=True):
+            row[...] = rate
+        return slope
+
+
+def _built_in(name: str, *constants: float) -> tuple["Field", tuple[float, ...]]:
+    from neurodyn.encoders.integrator import BuiltIn
+
+    return BuiltIn(name, tuple(map(float, constants))), DIRECTION
