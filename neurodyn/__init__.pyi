@@ -1,6 +1,7 @@
 """The public names. `__init__.py` reads this list, and imports each on first use."""
 
 from neurodyn import dynamics as dynamics
+from neurodyn import baselines as baselines
 from neurodyn import encoders as encoders
 from neurodyn import readouts as readouts
 from neurodyn.acceleration import accelerate as accelerate
@@ -11,6 +12,7 @@ from neurodyn.checking.sweep import precision_sweep as precision_sweep
 from neurodyn.finetuning import finetune as finetune
 from neurodyn.inspection import Inspection as Inspection
 from neurodyn.inspection import inspect as inspect
+from neurodyn.models import Architecture as Architecture
 from neurodyn.runs import Run as Run
 from neurodyn.runs import load_run as load_run
 from neurodyn.tasks.builtin import cartpole as cartpole

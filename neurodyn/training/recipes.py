@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 TrainerSettings = ClassifierSettings | ReinforceSettings
-MODEL_OPTIONS = ("hidden", "beta", "spiking_output")
+MODEL_OPTIONS = ("hidden", "beta", "spiking_output", "learn_threshold", "learn_beta", "surrogate", "slope")
 
 
 class _Recipe(NamedTuple):
@@ -40,7 +40,7 @@ def train(
     Args:
         label: A table's label column, by name or position.
         encoder: Replaces the task's own.
-        overrides: `hidden`, `beta`, `spiking_output`, or any field of the trainer's settings.
+        overrides: Any field of the trainer's settings, or of `Architecture` but its input and outputs.
     """
     if not isinstance(seed, Integral) or not 0 <= seed < 1 << 32:
         raise InputError(f"seed must be a whole number from 0 to {(1 << 32) - 1}, not {seed!r}")
@@ -54,9 +54,18 @@ def train(
 
 
 def train_model(
-    model: "nn.Module", task: Classification | Control, settings: TrainerSettings | None = None
+    model: "nn.Module",
+    task: Classification | Control,
+    settings: TrainerSettings | None = None,
+    *,
+    validation: Any = None,
 ) -> History:
-    """Train any snnTorch model in place, from its current weights, with the trainer that suits the task."""
+    """Train any snnTorch model in place, from its current weights, with the trainer that suits the task.
+
+    A `Classification` also takes a baseline, and `validation` data as (x, y) or a dataset.
+    """
+    if isinstance(task, Control) and validation is not None:
+        raise InputError(f"{task.name} is validated in its environment; leave out the validation data")
     if isinstance(task, Control) and not isinstance(settings, ClassifierSettings):
         from neurodyn.training.reinforce import reinforce
 
@@ -64,7 +73,7 @@ def train_model(
     if isinstance(task, Classification) and not isinstance(settings, ReinforceSettings):
         from neurodyn.training.classifier import train_classifier
 
-        return train_classifier(model, task, settings)
+        return train_classifier(model, task, settings, validation)
     raise InputError(
         f"cannot train a {type(task).__name__} with {type(settings).__name__}; a Classification takes "
         "ClassifierSettings and a Control takes ReinforceSettings"

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from neurodyn.acceleration import accelerate
+from neurodyn.training.adam import DIVERGED
+from neurodyn.training.settings import MAX_GRADIENT_NORM
 from neurodyn_exporters.errors import InputError
-
-MAX_GRADIENT_NORM = 1.0
 
 Forward = Callable[[torch.Tensor], torch.Tensor]
 
@@ -62,9 +62,7 @@ def descend(optimiser: torch.optim.Optimizer, loss: torch.Tensor) -> None:
     loss.backward()
     parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
     if not nn.utils.clip_grad_norm_(parameters, MAX_GRADIENT_NORM).isfinite():
-        raise InputError(
-            "training diverged: the gradient is not finite; lower the learning rate or the inputs"
-        )
+        raise InputError(DIVERGED)
     optimiser.step()
 
 

@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 
 from neurodyn.validation import require_between, require_count, require_number
+from neurodyn_exporters.errors import InputError
+
+MAX_GRADIENT_NORM = 1.0
 
 History = list[dict[str, float]]
 
 
 @dataclass(frozen=True)
 class ClassifierSettings:
-    """Cross-entropy on the readout, by AdamW with a cosine decay of the learning rate.
+    """Cross-entropy on the readout, by AdamW.
 
     Attributes:
         epochs: By default 10, or as many as make 1,000 updates if that is more.
@@ -17,6 +20,14 @@ class ClassifierSettings:
             the margins that rounding has to cross. By default 0.05 * sqrt(features), at most 0.8, since
             many features average it out. Sequences with no encoder get none.
         logit_scale: Multiplies the readout. By default 8 / steps for `sum_over_time`, and otherwise 1.
+            A baseline's outputs are logits already: by default 1 / steps for `sum_over_time`.
+        cosine_decay: Whether the learning rate falls to zero over `epochs`, or stays as it is.
+        max_gradient_norm: Longer gradients are scaled down to this. None leaves them.
+        patience: Stop after this many epochs without a strictly better validation accuracy. Without
+            validation data, a seeded 15% of the training data is held out for it.
+        keep_best: With `patience`, end with the best validated weights instead of the last.
+        encode_once: Hold the encoded data in memory, which is quicker. It rules out `noise`, and a random
+            encoder then draws only once.
     """
 
     epochs: int | None = None
@@ -27,12 +38,22 @@ class ClassifierSettings:
     logit_scale: float | None = None
     seed: int = 0
     device: str = "cpu"
+    cosine_decay: bool = True
+    max_gradient_norm: float | None = MAX_GRADIENT_NORM
+    patience: int | None = None
+    keep_best: bool = True
+    encode_once: bool = False
 
     def __post_init__(self) -> None:
-        require_count(self, "batch_size", *["epochs"] * (self.epochs is not None))
+        require_count(self, "batch_size", *self._given("epochs", "patience"))
         require_count(self, "seed", least=0)
-        require_number(self, "learning_rate", *["logit_scale"] * (self.logit_scale is not None), above=0)
-        require_between(self, "weight_decay", *["noise"] * (self.noise is not None))
+        require_number(self, "learning_rate", *self._given("logit_scale", "max_gradient_norm"), above=0)
+        require_between(self, "weight_decay", *self._given("noise"))
+        if self.encode_once and self.noise:
+            raise InputError("encode_once rules out noise, which is drawn before the encoder; give noise=0")
+
+    def _given(self, *names: str) -> list[str]:
+        return [name for name in names if getattr(self, name) is not None]
 
 
 @dataclass(frozen=True)
