@@ -1,7 +1,7 @@
 """The public names. `__init__.py` reads this list, and imports each on first use."""
 
-from neurodyn import dynamics as dynamics
 from neurodyn import baselines as baselines
+from neurodyn import dynamics as dynamics
 from neurodyn import encoders as encoders
 from neurodyn import readouts as readouts
 from neurodyn.acceleration import accelerate as accelerate
@@ -50,6 +50,7 @@ from neurodyn_hw_targets.emulator import Emulator as Emulator
 from neurodyn_hw_targets.fit import fit as fit
 from neurodyn_hw_targets.lava import Lava as Lava
 from neurodyn_hw_targets.lava import export_lava as export_lava
+from neurodyn_hw_targets.lava import lava_status as lava_status
 from neurodyn_hw_targets.program import Program as Program
 from neurodyn_hw_targets.program_file import load_program as load_program
 from neurodyn_hw_targets.target import Target as Target

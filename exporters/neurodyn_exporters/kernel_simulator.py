@@ -76,7 +76,8 @@ class KernelSimulator(Simulator):
         job = self._job(frame.reshape(1, len(frame), -1), record=False)
         self._advance(job, *self._stepping, 0, len(frame), self._steps)
         self._steps += 1
-        return self._decode(job.output[0].take(self._output_slots, axis=-1))
+        output = self._decode(job.output[0].take(self._output_slots, axis=-1))
+        return output if self._steps > self.latency_steps else np.zeros_like(output)
 
     def _run(self, x: Array, record: bool) -> tuple[Result, list[Array]]:
         """The result of a checked input, and each thread's `extra`."""

@@ -74,7 +74,7 @@ class SnnTorch(Simulator):
 
     def __init__(self, model: nn.Module, sample: Any) -> None:
         x, given = split_sample(sample)
-        self.model = inference_copy(model)
+        self.model = inference_copy(getattr(model, "plain_model", model))  # as `accelerate` names it
         self.convention = find_convention(self.model, x, given)
         self.sample = self.convention.as_sequence(x, self.convention.steps or 1)
         self._names = module_names(self.model)

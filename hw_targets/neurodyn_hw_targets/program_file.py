@@ -97,7 +97,8 @@ def _typed(value: Any) -> Any:
             valid = held.dtype.kind == ("f" if field.name in ("scale", "gain") else "i")
             valid = valid and held.ndim == (3 if field.name == "kernel" else 1)
         else:
-            valid = field.type not in (int, int | None, str, bool) or isinstance(held, field.type)
+            kind = {float: int | float}.get(field.type, field.type)  # type: ignore[call-overload]
+            valid = kind not in (int, int | None, int | float, str, bool) or isinstance(held, kind)
         if not valid:
             raise TypeError(f"{field.name} has the wrong type")
     return value

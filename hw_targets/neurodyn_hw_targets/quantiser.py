@@ -19,7 +19,8 @@ from neurodyn_hw_targets.scales import Scaled
 from neurodyn_hw_targets.target import ACTIVATION_SHIFT, MAX_BIAS_MANTISSA, MAX_THRESHOLD, Target
 
 # Membrane errors, in thresholds.
-SPLIT_ABOVE = 0.01  # a connection with outliers gets a second group if its rounding costs more than this
+SPLIT_ABOVE = 0.025  # a connection gets a second group if its rounding costs more than this
+SPLIT_OUTLIERS_ABOVE = 0.01  # or this, where a few outliers make that group cheap
 SPLIT_UNTIL = 0.002
 CONSTANT_TOLERANCE = 0.01  # for a bias or a reset
 MAX_TRIM = 0.05
@@ -111,7 +112,9 @@ class Quantiser:
         kernel = connection.wiring.kernel
         single = single_group(connection, kernel)
         noise = connection.noise(single.weights - kernel)
-        if self.split and connection.has_outliers and noise > SPLIT_ABOVE * layer.resolution:
+        if self.split and noise > layer.resolution * (
+            SPLIT_OUTLIERS_ABOVE if connection.has_outliers else SPLIT_ABOVE
+        ):
             parts = two_groups(
                 connection, kernel, self.target, SPLIT_UNTIL * layer.resolution, MAX_COARSE_SHARE
             )

@@ -45,9 +45,16 @@ class Bounds(NamedTuple):
 
 
 def voltage_unit(lowered: Lowered, calibration: Calibration) -> Array:
+    """The threshold; or without one, the largest weight times the power of two nearest to the peak voltage.
+
+    Tying it to a weight lets the search for a resolution find weights that already lie on a grid.
+    """
     if lowered.fires and lowered.threshold.any():
         return lowered.threshold.astype(np.float64)
-    return np.full(lowered.layer.size, float(calibration.peaks[lowered.layer.name].voltage.max()) or 1.0)
+    peak = float(calibration.peaks[lowered.layer.name].voltage.max()) or 1.0
+    weights = (wiring.kernel for (_, role), wiring in lowered.connections.items() if role == "weights")
+    largest = max((np.abs(kernel).max() for kernel in weights), default=peak)
+    return np.full(lowered.layer.size, largest * 2.0 ** np.rint(np.log2(peak / largest)))
 
 
 def memory_steps(keep: Array, steps: float) -> Array:
@@ -104,9 +111,9 @@ def _worst_drive(lowered: Lowered, calibration: Calibration, limits: dict[str, f
     for (edge, _), wiring in lowered.connections.items():
         ones = np.ones(wiring.shape[1])
         size, total = wiring.with_kernel(np.abs(wiring.kernel)) @ ones, wiring @ ones
-        if edge.source in limits:
-            upward, downward = upward + size * limits[edge.source], downward + size * limits[edge.source]
-        else:
-            limit = calibration.input_limit if edge.source == INPUT else 1
-            upward, downward = upward + limit * (size + total) / 2, downward + limit * (size - total) / 2
+        limit = calibration.input_limit if edge.source == INPUT else limits.get(edge.source, 1)
+        # A signed source can match the sign of every weight.
+        excess = 0 if edge.source in limits or (edge.source == INPUT and calibration.signed) else 1
+        upward += limit * (size + excess * (total - size) / 2)
+        downward += limit * (size - excess * (total + size) / 2)
     return np.maximum(upward, downward)

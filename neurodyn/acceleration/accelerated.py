@@ -35,6 +35,11 @@ class Accelerated(nn.Module):
     def fused(self) -> bool:
         return self.reason is None
 
+    @property
+    def plain_model(self) -> nn.Module:
+        """What `export` and `check` work on, if they are given this module."""
+        return self.model
+
     def forward(self, x: Tensor) -> Any:
         """Run (time, batch, ...) from rest, and give what the model returns, stacked over time.
 

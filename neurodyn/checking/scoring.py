@@ -22,11 +22,11 @@ def per_sample(outcome: Outcome, baseline: Outcome) -> Array:
 
 
 def paired_difference(name: str, baseline: Array, fixed: Array, *, binary: bool) -> Difference:
-    """A t interval for returns. For right or wrong, Agresti and Min's, which holds when few pairs differ."""
+    """A t interval for returns. For right or wrong, Bonett and Price's, which holds when few pairs differ."""
     differences, count = fixed - baseline, len(baseline)
     estimate = float(differences.mean())
     if binary:
-        gained, lost = (np.count_nonzero(side) + 0.5 for side in (differences > 0, differences < 0))
+        gained, lost = (np.count_nonzero(side) + 1 for side in (differences > 0, differences < 0))
         centre = (gained - lost) / (count + 2)
         half = ndtri(0.975) * math.sqrt(gained + lost - (gained - lost) ** 2 / (count + 2)) / (count + 2)
         return Difference(name, estimate, float(max(centre - half, -1)), float(min(centre + half, 1)))

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import neurodyn as nd
-from neurodyn.cli import deploying, environment, training
+from neurodyn.cli import deploying, environment, studying, training
 from neurodyn_exporters.errors import NeurodynError
 
 BAD_INPUT, INTERNAL_ERROR = 2, 70
@@ -23,6 +23,7 @@ for command in (
     deploying.export,
     deploying.inspect,
     training.finetune,
+    studying.reproduce,
     environment.doctor,
 ):
     app.command()(command)

@@ -53,7 +53,7 @@ def doctor(
         _probe("training and export", lambda: _versions("torch", "snntorch")),
         _probe("NIR files", lambda: _versions("nir", "h5py")),
         _probe("ONNX", lambda: _versions("onnx", "onnxruntime")),
-        _probe("tasks and data", lambda: _versions("gymnasium", "sklearn", "pandas")),
+        _probe("tasks and data", lambda: _versions("gymnasium", "sklearn")),
         _probe("reports", lambda: _versions("matplotlib", "jinja2")),
         ("Lava", lava.state, lava.detail),
     ]

@@ -41,7 +41,13 @@ def train(
         learning_rate=learning_rate,
         device=device,
     )
-    _finish(nd.train(task, seed=seed, label=label, **overrides), output, force, "")
+    run = nd.train(task, seed=seed, label=label, **overrides)
+    if (columns := run.settings.columns) and run.settings.classes:
+        name = repr(columns.label_name) if columns.label_name else columns.label_position
+        print(
+            f"Learned {len(run.settings.classes)} classes in column {name} from {columns.feature_count} features."
+        )
+    _finish(run, output, force, "")
 
 
 def finetune(

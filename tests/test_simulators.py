@@ -1,0 +1,135 @@
+"""The float simulator and the emulator, against hand calculation and recordings from a chip."""
+
+import numpy as np
+import pytest
+
+import neurodyn as nd
+from neurodyn_exporters.network import INPUT
+from neurodyn_exporters.wiring import Wiring
+from neurodyn_hw_targets.program import InputFormat, OutputFormat, Population, Program, SynapseGroup
+from small_networks import chain, leaky, mlp, spikes
+
+
+def one_layer(weights, *, du, dv, vth, exponent=0):
+    n = len(weights)
+    population = Population(
+        "lif",
+        (n,),
+        *(np.full(n, d, np.int32) for d in (du, dv)),
+        vth,
+        *np.zeros((2, n), np.int32),
+        np.ones(n),
+    )
+    return Program(
+        nd.get_target("loihi2"),
+        InputFormat((weights.shape[1],), 1.0, -1000, 1000),
+        (population,),
+        (SynapseGroup(INPUT, "lif", Wiring.dense(weights.astype(np.int16)), exponent),),
+        OutputFormat("lif", "spikes", np.ones(n, np.float32), (n,)),
+    )
+
+
+def emulated(network, **options):
+    return nd.Emulator(nd.compile(network, calibration=spikes((20, 8, *network.input_shape))), **options)
+
+
+def test_the_papers_cell():
+    trace = nd.Reference(chain(([[1]], leaky(0.95)))).run(np.full((5, 1, 1), 0.6), record=True).traces["lif0"]
+    np.testing.assert_allclose(trace.voltage.ravel(), [0.6, 1.17, 0.7115, 1.275925, 0.812129], rtol=1e-5)
+    assert trace.spikes.ravel().tolist() == [0, 1, 0, 1, 0]
+
+
+def test_integer_arithmetic_by_hand():
+    # a_in = -7 * 3 >> 1 = -11, so u = -704, and then -704 * 3071 / 4096 = -527.8 truncates to -527.
+    program = one_layer(np.array([[-7]]), du=1024, dv=2048, vth=1, exponent=-1)
+    trace = nd.Emulator(program).run(np.array([3.0, 0, 0]).reshape(3, 1, 1), record=True).traces["lif"]
+    assert trace.current.ravel().tolist() == [-704, -527, -395]
+    assert trace.voltage.ravel().tolist() == [-704, -879, -834]
+
+
+def test_overflow_and_clipping_are_counted():
+    # 2,000 clips to 1,000, so a_in = -200,000: past 16 bits, and past 24 once shifted.
+    result = nd.Emulator(one_layer(np.array([[-200]]), du=4095, dv=4095, vth=1)).run(
+        np.array([2000.0, 0, 1]).reshape(3, 1, 1)
+    )
+    assert result.clipped_inputs == 1
+    assert result.overflows == {"lif": {"accumulator": 1, "current": 1}}
+    assert result.output.ravel().tolist() == [1, 0, 0], "an inhibited current that wraps round fires"
+
+
+def test_a_loihi_recording_of_25_neurons(reference_data):
+    def raster(name, neurons):
+        neuron, step = np.loadtxt(reference_data / "traces" / name, dtype=int).T
+        dense = np.zeros((500, 1, neurons), np.float32)
+        dense[step, 0, neuron] = 1
+        return dense
+
+    weights = 2 * np.rint(2 * np.loadtxt(reference_data / "traces/w1learned.txt"))
+    chip_spikes = raster("loihiHiddenSpikes.txt", 25)
+    chip_voltage = np.loadtxt(reference_data / "traces/loihiHiddenVoltage24.txt")
+
+    def run(du):
+        program = one_layer(weights, du=du, dv=128, vth=80)
+        trace = nd.Emulator(program).run(raster("loihiInputSpikes.txt", 250), record=True).traces["lif"]
+        return trace.spikes, np.where(trace.spikes, 128, trace.voltage)[1:, 0, 24]  # the file omits step 0
+
+    fired, voltage = run(du=1023)
+    assert fired.sum() == 639
+    np.testing.assert_array_equal(fired, chip_spikes)
+    np.testing.assert_array_equal(voltage, chip_voltage)
+    assert (run(du=1024)[1] != chip_voltage).any()
+
+
+@pytest.mark.parametrize(
+    ("name", "after_spike"), [("lif_lava_cpu_fixed.csv", 0), ("lif_lava_loihi_fixed.csv", 128)]
+)
+def test_the_nir_papers_neuron_on_lava_and_on_a_chip(reference_data, name, after_spike):
+    x, voltage, fired = np.loadtxt(reference_data / "traces" / name, delimiter=",").T
+    program = one_layer(np.array([[10]]), du=4095, dv=163, vth=25)
+    trace = nd.Emulator(program).run(x.reshape(-1, 1, 1), record=True).traces["lif"]
+    assert fired.any()
+    np.testing.assert_array_equal(trace.spikes.ravel()[:-1], fired[1:])
+    np.testing.assert_array_equal(
+        np.where(trace.spikes, after_spike, trace.voltage).ravel()[:-1], voltage[1:]
+    )
+
+
+@pytest.mark.parametrize("make", [nd.Reference, emulated])
+def test_results_do_not_depend_on_threads_batch_or_history(make):
+    network, x = mlp(37, 150, 21), spikes((40, 64, 37), seed=1)
+    whole = make(network, threads=1).run(x)
+    assert 0.02 < whole.output.mean() < 0.9
+    simulator = make(network, threads=3)
+    threaded = simulator.run(x)
+    np.testing.assert_array_equal(threaded.output, whole.output)
+    np.testing.assert_array_equal(threaded.spike_counts["lif1"], whole.output.sum(axis=(0, 1)))
+    simulator.step(x[0])
+    np.testing.assert_array_equal(simulator.run(x[:, 5:6]).output, whole.output[:, 5:6])
+
+
+@pytest.mark.parametrize(("make", "latency"), [(nd.Reference, 0), (emulated, 3)])
+def test_step_is_run_made_late(make, latency):
+    simulator, x = make(mlp(12, 30, 30, 5)), spikes((25, 3, 12))
+    aligned = simulator.run(x).output
+    stepped = np.array([simulator.step(frame) for frame in x])
+    assert simulator.latency_steps == latency
+    assert aligned.any()
+    assert not stepped[:latency].any()
+    np.testing.assert_array_equal(stepped[latency:], aligned[: len(x) - latency])
+
+
+@pytest.mark.parametrize("make", [nd.Reference, emulated])
+def test_bad_input_is_named(make):
+    simulator, x = make(mlp(20, 5)), spikes((4, 2, 20))
+    for bad, message in [
+        (x[0], r"shape \(2, 20\).*time, batch, 20"),
+        (x[:0], "empty"),
+        (np.where(np.arange(20) == 19, np.nan, x), r"NaN.*\(0, 0, 19\)"),
+        (np.where(np.arange(20) == 3, -np.inf, x), "infinity"),
+        (x.astype(str), "real numbers"),
+    ]:
+        with pytest.raises(nd.InputError, match=message):
+            simulator.run(bad)
+    simulator.step(x[0])
+    with pytest.raises(nd.InputError, match="batch size changed"):
+        simulator.step(x[0, :1])
