@@ -16,7 +16,7 @@ SILENT_RATE = 1e-8  # added to the mean, so that a silent layer has a CV of 0
 class FieldStatistics(NamedTuple):
     """`std` is the population standard deviation of all weights.
 
-    `smoothness` is the correlation of horizontal and vertical neighbours, after each filter's mean is removed:
+    `smoothness` is the correlation of horizontal and vertical neighbours, with each filter's mean removed:
     about 0 for noise, near 1 for smooth filters and NaN for flat ones. Unlike `std`, it ignores their scale.
     """
 

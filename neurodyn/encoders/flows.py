@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -28,7 +28,7 @@ class Flow(ABC):
     (batch, d) becomes (steps, batch, 3 d), with channel = 3 * feature + coordinate.
 
     Args:
-        normalise: What divides the features: `scale`, or the largest magnitude in each sample or in the batch.
+        normalise: What divides the features: `scale`, or the largest magnitude of each sample or the batch.
         include_start: Sample from 0 to `duration`; if false, from duration / steps.
         average: Give the mean of the coordinates, (steps, batch, d).
         max_step: RK4's step. It is divided for any trajectory that needs a finer one.
@@ -66,6 +66,10 @@ class Flow(ABC):
             return np.linspace(0, self.duration, self.steps)
         return np.linspace(0, self.duration, self.steps + 1)[1:]
 
+    @property
+    def dimension(self) -> int:
+        return len(self._system()[1])
+
     def fit(self, features: npt.ArrayLike) -> Self:
         """Set `scale` to the largest magnitude in the training data. Larger values are not clipped."""
         self.scale = peak_of(as_features(features))
@@ -79,6 +83,20 @@ class Flow(ABC):
         if self.average:
             states = states @ np.full(states.shape[2], 1 / states.shape[2], np.float32)
         return states.reshape(self.steps, len(x), -1)
+
+    def trajectory(self, start: npt.ArrayLike, times: npt.ArrayLike | None = None) -> Array:
+        """One float64 trajectory, (times, coordinates), from a scaled value v or from a whole state."""
+        at = self.times if times is None else np.asarray(times, np.float64)
+        if at.ndim != 1 or not len(at) or not (np.diff(at, prepend=0) >= 0).all():
+            raise InputError(f"{self._describe()}: times must be a list that increases from 0 or later")
+        problem, state = self.problem(at), np.asarray(start, np.float64)
+        if state.shape not in ((), (self.dimension,)) or not np.isfinite(state).all():
+            raise InputError(f"{self._describe()}: start must be one finite number or {self.dimension}")
+        return problem.solve(state[:, None] if state.ndim else problem.starts(state[None]))[:, 0]
+
+    def slope(self, states: Array) -> Array:
+        """The vector field at each of (n, coordinates) states."""
+        return self._system()[0](np.ascontiguousarray(np.transpose(states), np.float64)).T
 
     def problem(self, times: Array) -> "Problem":
         """The system as the integrator takes it, sampled at these increasing times."""
@@ -177,7 +195,7 @@ class Thomas(Flow):
 class VectorField(Flow):
     """Your own system of any dimension, started at v * `direction`. See `Flow` for the other options.
 
-    `function` takes one NumPy array per coordinate and returns their rates of change, element by element:
+    `function` is smooth, takes one NumPy array per coordinate and returns their rates of change:
     `VectorField(lambda x, y: (y, -x - 0.5 * y), direction=(1, 0))`.
     """
 
@@ -185,18 +203,41 @@ class VectorField(Flow):
     direction: Sequence[float] = DIRECTION
 
     def _require_system(self) -> None:
-        pass
+        try:
+            direction = np.asarray(self.direction, np.float64)
+            if direction.ndim != 1 or not np.isfinite(direction).all() or not direction.any():
+                raise ValueError("direction must be a list of finite numbers, not all 0")
+            self._system()
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"{self._describe()}: {error}; the function takes one NumPy array for each entry of "
+                f"direction={self.direction!r}, and returns as many"
+            ) from error
 
     def _system(self) -> tuple["Field", tuple[float, ...]]:
-        return _Own(self.function), tuple(map(float, self.direction))
+        return _Own(self.function, len(self.direction)), tuple(map(float, self.direction))
 
 
-class _Own(NamedTuple):
-    function: Callable[..., Sequence[npt.ArrayLike]]
+class _Own:
+    """A user's field. Its key has its values at fixed states, so that a table is dropped if they change."""
+
+    def __init__(self, function: Callable[..., Sequence[npt.ArrayLike]], dimension: int) -> None:
+        self.function = function
+        probes = np.random.default_rng(0).normal(size=(dimension, 64)) * np.geomspace(0.01, 100, 64)
+        with np.errstate(all="ignore"):
+            self.key = id(function), self(probes).tobytes()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Own) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
 
     def __call__(self, state: Array) -> Array:
-        slope = np.empty_like(state)
-        for row, rate in zip(slope, self.function(*state), strict=True):
+        slope, rates = np.empty(state.shape), self.function(*state.copy())
+        if len(rates) != len(state):
+            raise InputError(f"the function gave {len(rates)} rates for {len(state)} coordinates")
+        for row, rate in zip(slope, rates, strict=True):
             row[...] = rate
         return slope
 

@@ -1,8 +1,8 @@
 """A table of trajectories, which stands in for the integrator wherever it agrees with it.
 
-A trajectory depends on one scalar v, so most can be interpolated. Each interval of the table is checked against
-the integrator at its midpoint. Values outside the table, or in an interval that fails, as those of a chaotic
-flow do, are integrated.
+A trajectory depends on one scalar v, so most can be interpolated. Each interval of the table is checked
+against the integrator at its midpoint. Values outside the table, or in an interval that fails, as those of a
+chaotic flow do, are integrated.
 """
 
 import math
@@ -15,16 +15,19 @@ from neurodyn.encoders.integrator import Problem
 from neurodyn_exporters.ops import Array
 
 TABLE_LIMIT = 2.0
-TABLE_INTERVALS = 256
+TABLE_INTERVALS = 1024
 TABLE_TOLERANCE = 1e-6  # of the trajectory's peak
-TABLE_MAX_STEPS = 10_000  # a knot that needs more is left out, since no input may ever come near it
+TABLE_MAX_STEPS = 100_000  # a knot that needs more is left out, since no input may ever come near it
+TABLE_MAX_TIMES = 1000  # keeps a table under 25 MB
 SPACING = 2 * TABLE_LIMIT / TABLE_INTERVALS
 
 
 def trajectories(problem: Problem, values: Array) -> Array:
     """(n,) values of v to (times, n, coordinates) float32 states."""
     states = np.empty((len(problem.times), len(values), len(problem.direction)), np.float32)
-    missed = _interpolate(*_table(problem), values, states)
+    missed = np.ones(len(values), np.bool_)
+    if len(problem.times) <= TABLE_MAX_TIMES:
+        missed = _interpolate(*_table(problem), values, states)
     if missed.any():
         distinct, inverse = np.unique(values[missed], return_inverse=True)
         states[:, missed] = problem.solve(problem.starts(distinct)).astype(np.float32)[:, inverse]
