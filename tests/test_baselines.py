@@ -80,3 +80,11 @@ def test_only_a_memory_recalls_the_first_frame(kind):
     nd.train_model(model, task, nd.ClassifierSettings(epochs=12, learning_rate=0.03))
     accuracy = task.evaluate(model.simulator()).scores.mean()
     assert accuracy < 0.7 if kind is LastFrameMLP else accuracy > 0.95
+
+
+def test_a_recurrent_policy_learns_to_balance():
+    task, model = nd.cartpole(), RNN(Architecture((4,), (16,), 2))
+    nd.train_model(
+        model, task, nd.ReinforceSettings(updates=40, episodes=16, learning_rate=0.02, target_return=80)
+    )
+    assert task.evaluate(model.simulator(), limit=20).scores.mean() > 60  # random actions earn about 20

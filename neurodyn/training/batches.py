@@ -32,7 +32,8 @@ class Batches:
 
     def shuffled(self, rng: np.random.Generator) -> Iterator[Batch]:
         """For training, with noise. The batches are even, since a last one of one sample upsets BatchNorm."""
-        jitter = None if self.task.encoder is None else partial(_jitter, self.settings.noise, rng)
+        quiet = self.task.encoder is None or self.settings.noise == 0
+        jitter = None if quiet else partial(_jitter, self.settings.noise, rng)
         for chosen in np.array_split(rng.permutation(len(self.samples)), len(self)):
             if self.settings.encode_once:
                 yield _columns(self._encoded, chosen)

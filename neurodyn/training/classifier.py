@@ -16,7 +16,7 @@ from neurodyn.readouts import sum_over_time
 from neurodyn.tasks.classification import Classification
 from neurodyn.training.adam import Adam
 from neurodyn.training.batches import Batches
-from neurodyn.training.session import over_time, session
+from neurodyn.training.session import neuron_limits, over_time, session
 from neurodyn.training.settings import ClassifierSettings, History
 from neurodyn_exporters.errors import InputError
 
@@ -73,8 +73,9 @@ class Trainer:
         self, model: nn.Module, task: Classification, settings: ClassifierSettings, device: torch.device
     ) -> None:
         self._model, self._task, self._settings, self._device = model, task, settings, device
-        self._forward = model if isinstance(model, Baseline) else over_time(model)
+        self._forward = over_time(model)
         self._logit_per_unit = 1.0 if isinstance(model, Baseline) else LOGIT_PER_UNIT_RATE
+        self._limit_neurons = neuron_limits(model)
         self._rng = np.random.default_rng(settings.seed)
         self._optimiser = Adam(
             model.parameters(), settings.learning_rate, settings.weight_decay, settings.max_gradient_norm
@@ -91,6 +92,7 @@ class Trainer:
             logits = self._logits(batch)
             loss = nn.functional.cross_entropy(logits, torch.as_tensor(batch.y, device=self._device))
             self._optimiser.descend(loss)
+            self._limit_neurons()
             total_loss, right = total_loss + loss.item() * len(logits), right + _right(logits, batch)
             tick(f"epoch {epoch + 1}, loss {loss.item():.3f}")
         count = len(batches.samples)

@@ -62,7 +62,7 @@ def train_model(
 ) -> History:
     """Train any snnTorch model in place, from its current weights, with the trainer that suits the task.
 
-    A `Classification` also takes a baseline, and `validation` data as (x, y) or a dataset.
+    The model may also be a baseline. A `Classification` takes `validation` data as (x, y) or a dataset.
     """
     if isinstance(task, Control) and validation is not None:
         raise InputError(f"{task.name} is validated in its environment; leave out the validation data")

@@ -13,11 +13,12 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrize
 
+from neurodyn.baselines import Baseline
 from neurodyn.progress import progress
 from neurodyn.tasks.control import Control, Move, Purpose
 from neurodyn.tasks.delayed import Delayed
 from neurodyn.training.policy import Policy, chip_latency_steps
-from neurodyn.training.session import Forward, descend, over_time, session
+from neurodyn.training.session import Forward, descend, neuron_limits, over_time, session
 from neurodyn.training.settings import History, ReinforceSettings
 from neurodyn_exporters.ops import Array
 
@@ -30,7 +31,7 @@ def reinforce(model: nn.Module, task: Control, settings: ReinforceSettings | Non
     settings = settings or ReinforceSettings()
     latency_steps = settings.latency_steps if task.stateful else 0
     if latency_steps is None:
-        latency_steps = chip_latency_steps(model, task.sample())
+        latency_steps = 0 if isinstance(model, Baseline) else chip_latency_steps(model, task.sample())
     with session(model, settings.device, settings.seed) as device:
         # Dropout or batch statistics would make the replayed policy differ from the one that played.
         return _Learner(model.eval(), task, settings, latency_steps, device).train()
@@ -47,8 +48,14 @@ class _Learner:
     ) -> None:
         self.model, self.task, self.settings, self.device = model, task, settings, device
         self.forward = over_time(model)
-        self.policy = Delayed(Policy(model, self.forward, task.sample(), device), latency_steps)
+        player = (
+            model.simulator()
+            if isinstance(model, Baseline)
+            else Policy(model, self.forward, task.sample(), device)
+        )
+        self.policy = Delayed(player, latency_steps)
         self.optimiser = torch.optim.Adam(model.parameters(), settings.learning_rate)
+        self.limit_neurons = neuron_limits(model)
         self.rng = np.random.default_rng(settings.seed)
         self.target = math.inf if settings.target_return is None else settings.target_return
         self.best_score, self.best_state = (-math.inf, -math.inf), copy.deepcopy(model.state_dict())
@@ -66,6 +73,7 @@ class _Learner:
                         return history
                 if not last:
                     descend(self.optimiser, self._loss(moves))
+                    self.limit_neurons()
                     tick(f"return {sampled:.1f}")
         self.model.load_state_dict(self.best_state)
         return history

@@ -5,12 +5,15 @@ from contextlib import contextmanager
 from typing import cast
 
 import torch
+from snntorch import SpikingNeuron
 from torch import nn
 
 from neurodyn.acceleration import accelerate
 from neurodyn.training.adam import DIVERGED
 from neurodyn.training.settings import MAX_GRADIENT_NORM
 from neurodyn_exporters.errors import InputError
+
+MIN_THRESHOLD_FRACTION = 0.05  # of a layer's lowest at the start of training
 
 Forward = Callable[[torch.Tensor], torch.Tensor]
 
@@ -47,13 +50,36 @@ def session(model: nn.Module, device_name: str, seed: int) -> Iterator[torch.dev
 
 def over_time(model: nn.Module) -> Forward:
     """The model's first output for a whole (time, batch, ...) sequence, from rest."""
-    fast = accelerate(model)
+    from neurodyn.baselines import Baseline  # which imports `seeded`
+
+    fast = model if isinstance(model, Baseline) else accelerate(model)
 
     def forward(x: torch.Tensor) -> torch.Tensor:
         output = fast(x)
         return cast(torch.Tensor, output[0] if isinstance(output, tuple) else output)
 
     return forward
+
+
+def neuron_limits(model: nn.Module) -> Callable[[], None]:
+    """A function for after each update, which keeps learned thresholds positive and leaks from 0 to 1.
+
+    A neuron with no positive threshold fires at rest, and snnTorch gives a leak beyond its range no
+    gradient by which to return.
+    """
+    limits: list[tuple[torch.Tensor, float, float | None]] = []
+    for neurons in model.modules():
+        own = dict(neurons.named_parameters(recurse=False)) if isinstance(neurons, SpikingNeuron) else {}
+        learned = {name: value for name, value in own.items() if value.requires_grad}
+        limits += [(learned[name], 0, 1) for name in ("alpha", "beta") if name in learned]
+        if "threshold" in learned and (lowest := learned["threshold"].min().item()) > 0:
+            limits.append((learned["threshold"], MIN_THRESHOLD_FRACTION * lowest, None))
+
+    def apply() -> None:
+        for parameter, low, high in limits:
+            parameter.detach().clamp_(low, high)
+
+    return apply
 
 
 def descend(optimiser: torch.optim.Optimizer, loss: torch.Tensor) -> None:
