@@ -5,6 +5,15 @@ from neurodyn import dynamics as dynamics
 from neurodyn import encoders as encoders
 from neurodyn import readouts as readouts
 from neurodyn.acceleration import accelerate as accelerate
+from neurodyn.autoencoder import AutoencoderSettings as AutoencoderSettings
+from neurodyn.autoencoder import SpikingAutoencoder as SpikingAutoencoder
+from neurodyn.autoencoder import reconstruct as reconstruct
+from neurodyn.autoencoder import train_autoencoder as train_autoencoder
+from neurodyn.bayesian import BayesianSettings as BayesianSettings
+from neurodyn.bayesian import BayesianSNN as BayesianSNN
+from neurodyn.bayesian import PacBayesBound as PacBayesBound
+from neurodyn.bayesian import posterior_errors as posterior_errors
+from neurodyn.bayesian import train_bayesian as train_bayesian
 from neurodyn.checking.check import check as check
 from neurodyn.checking.report import Report as Report
 from neurodyn.checking.sweep import Sweep as Sweep
