@@ -68,7 +68,20 @@ class Inspection:
 
     @property
     def layer_table(self) -> Table:
-        header = ["layer", "shape", "reset", "alpha", "beta", "threshold", "process", "du", "dv", "vth", "scale", "exponents"]
+        header = [
+            "layer",
+            "shape",
+            "reset",
+            "alpha",
+            "beta",
+            "threshold",
+            "process",
+            "du",
+            "dv",
+            "vth",
+            "scale",
+            "exponents",
+        ]
         rows = [
             (
                 x.name,

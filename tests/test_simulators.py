@@ -119,6 +119,19 @@ def test_step_is_run_made_late(make, latency):
 
 
 @pytest.mark.parametrize("make", [nd.Reference, emulated])
+@pytest.mark.parametrize("steps", [3, 4, 9])
+@pytest.mark.parametrize("widths", [(1, 1), (37, 150), (64, 200)])
+def test_dense_input_gives_what_events_give(make, steps, widths):
+    """A sample that is alone is dense, and is multiplied in tiles. Among silent ones it goes as events."""
+    x = np.zeros((steps, 40, widths[0]), np.float32)
+    x[:, :2] = np.random.default_rng(0).normal(0, 3, (steps, 2, widths[0]))
+    simulator = make(mlp(*widths))
+    tiled, events = simulator.run(x[:, :2], record=True), simulator.run(x, record=True)
+    np.testing.assert_array_equal(tiled.traces["lif0"].current, events.traces["lif0"].current[:, :2])
+    assert tiled.clipped_inputs == events.clipped_inputs
+
+
+@pytest.mark.parametrize("make", [nd.Reference, emulated])
 def test_bad_input_is_named(make):
     simulator, x = make(mlp(20, 5)), spikes((4, 2, 20))
     for bad, message in [

@@ -1,13 +1,21 @@
-"""Kernel parts that the float simulator and the emulator share: event delivery and the reset rules."""
+"""Kernel parts that the float simulator and the emulator share: reset rules, events and recording."""
 
 from typing import Any
 
-import numpy as np
-from numba import types
-from numba.extending import overload
-
-from neurodyn_exporters.lanes import LANES, bits, count_ones, filled, inlined, load, lowest_one, store, where
-from neurodyn_exporters.layout import BIAS_SOURCE, Plan, State
+from neurodyn_exporters.delivery import event_list
+from neurodyn_exporters.lanes import (
+    HAS_AVX512,
+    LANES,
+    bits,
+    count_ones,
+    inlined,
+    load,
+    packed,
+    prefetch,
+    store,
+    where,
+)
+from neurodyn_exporters.layout import BIAS_SOURCE, Plan, Scratch, State
 from neurodyn_exporters.ops import Array, Reset
 
 _ZERO_AFTER, _ZERO_OLD, _ZERO_NEW, _SUBTRACT_BEFORE, _SUBTRACT_AFTER = 1, 2, 4, 8, 16
@@ -45,43 +53,16 @@ def after_spike(rule: int, old: Any, voltage: Any, threshold: Any, v_reset: Any)
     return voltage
 
 
-def _shifted(total: Any, exponent: int) -> Any:
-    """Integer sums times 2**exponent, floored; float sums as they are."""
-
-
-def _payload(value: Any, bit: int) -> Any:
-    """An event's value, or one bit of an integer's."""
-
-
-@overload(_shifted, jit_options={"forceinline": True})
-def _shifted_overload(total: Any, exponent: Any) -> Any:
-    def on_floats(total: Any, exponent: Any) -> Any:
-        return total
-
-    def on_ints(total: Any, exponent: Any) -> Any:
-        return total << exponent if exponent > 0 else total >> -exponent
-
-    return on_floats if isinstance(total.dtype, types.Float) else on_ints
-
-
-@overload(_payload, jit_options={"forceinline": True})
-def _payload_overload(value: Any, bit: Any) -> Any:
-    def on_floats(value: Any, bit: Any) -> Any:
-        return value
-
-    def on_ints(value: Any, bit: Any) -> Any:
-        return value if bit < 0 else (value >> bit) & 1
-
-    return on_floats if isinstance(value, types.Float) else on_ints
-
-
 @inlined
-def begin_sample(plan: Plan, state: State, row: int) -> None:
+def begin_sample(plan: Plan, state: State, scratch: Scratch, row: int) -> None:
     """Put a row at rest, with the bias line on. Older events need no clearing: no step before 0 is read."""
     width = state.current.shape[1]
     for slot in range(row * width, (row + 1) * width, LANES):
         store(state.current, slot, 0)
         store(state.voltage, slot, 0)
+        store(state.spikes, slot, 0)
+    for slot in range(0, scratch.tile.size, LANES):  # the last tile may have run past the end
+        store(scratch.tile, slot, 0)
     bias = plan.sources[BIAS_SOURCE]
     for step in range(bias.history_mask + 1):
         store(state.event_neurons, event_list(state, row, bias, step), 0)
@@ -90,29 +71,14 @@ def begin_sample(plan: Plan, state: State, row: int) -> None:
 
 
 @inlined
-def event_list(state: State, row: int, source: Any, step: int) -> Any:
-    """The flat index at which a source's events of one step begin."""
-    return row * state.event_neurons.shape[1] + source.events + (step & source.history_mask) * source.width
-
-
-@inlined
 def emit(plan: Plan, state: State, end: int, slot: int, values: Any) -> Any:
     """Append the non-zero lanes of `values`, the neurons from `slot`, at `end`. Returns the new end."""
-    active = bits(values != 0)
-    if active == 0:
-        return end
-    store(state.event_values, end, values)
-    if count_ones(active) >= LANES - 3:  # a few zeros cost less than picking them out
-        store(state.event_neurons, end, load(plan.neuron_at, slot))
-        return end + LANES
-    first = end
-    while active:
-        lane = lowest_one(active)
-        state.event_neurons.flat[np.uintp(end)] = plan.neuron_at[np.uintp(slot + lane)]
-        state.event_values.flat[np.uintp(end)] = state.event_values.flat[np.uintp(first + lane)]
-        active &= active - 1
-        end += 1
-    return end
+    active = values != 0
+    # Packing is one instruction with AVX-512, and there a mispredicted branch would cost more.
+    if HAS_AVX512 or bits(active):
+        store(state.event_values, end, packed(values, active))
+        store(state.event_neurons, end, packed(load(plan.neuron_at, slot), active))
+    return end + count_ones(bits(active))
 
 
 @inlined
@@ -125,6 +91,7 @@ def close_events(state: State, row: int, source: Any, step: int, end: int) -> No
 @inlined
 def input_lanes(x: Array, start: int, remaining: int, spare: Array) -> Any:
     """The input from flat index `start`, with zeros after the `remaining` values of this frame."""
+    prefetch(x, start + x.shape[2])  # the next sample, since a sample's own frames lie far apart
     if remaining >= LANES:
         return load(x, start)
     store(spare, 0, 0)
@@ -134,76 +101,26 @@ def input_lanes(x: Array, start: int, remaining: int, spare: Array) -> Any:
 
 
 @inlined
-def gather(plan: Plan, state: State, row: int, layer: Any, step: int, sums: Array) -> None:
-    """Add a layer's synaptic input at `step` to `sums[0]`. The caller clears what it takes from there."""
-    for number in range(layer.first_group, layer.end_group):
-        group = plan.groups[number]
-        source, sent = plan.sources[group.source], step - group.delay
-        count = state.event_counts[row, source.lists + (sent & source.history_mask)]
-        if sent >= 0 and count > 0:
-            first = event_list(state, row, source, sent)
-            if group.dense:
-                _deliver_dense(plan.weights, state, group, first, first + count, sums)
-            else:
-                _deliver_linked(plan, state, group, first, first + count, sums)
-                for slot in range(0, layer.width, LANES):
-                    total = _shifted(load(sums, sums.shape[1] + slot), group.exponent)
-                    store(sums, slot, load(sums, slot) + total)
-                    store(sums, sums.shape[1] + slot, 0)
+def take_drive(
+    plan: Plan, state: State, scratch: Scratch, slot: int, offset: int, at: int, tile_row: int, biased: bool
+) -> Any:
+    """The whole synaptic input of one vector of neurons, clearing what it was summed in.
 
-
-@inlined
-def _deliver_dense(weights: Array, state: State, group: Any, first: int, end: int, sums: Array) -> None:
-    """Sum the events' rows of weights in registers, four vectors at a time and then one."""
-    stride, bit, exponent, slot = group.stride, group.bit, group.exponent, 0
-    while slot < stride:
-        origin = group.weights + slot
-        a = b = c = d = filled(sums, 0)
-        if slot + 4 * LANES <= stride:
-            for event in range(np.uintp(first), np.uintp(end)):
-                at = origin + state.event_neurons.flat[event] * stride
-                value = filled(sums, _payload(state.event_values.flat[event], bit))
-                a = a + load(weights, at) * value
-                b = b + load(weights, at + LANES) * value
-                c = c + load(weights, at + 2 * LANES) * value
-                d = d + load(weights, at + 3 * LANES) * value
-            for total in (a, b, c):
-                store(sums, slot, load(sums, slot) + _shifted(total, exponent))
-                slot += LANES
-        else:
-            for event in range(np.uintp(first), np.uintp(end)):
-                at = origin + state.event_neurons.flat[event] * stride
-                d = d + load(weights, at) * _payload(state.event_values.flat[event], bit)
-        store(sums, slot, load(sums, slot) + _shifted(d, exponent))
-        slot += LANES
-
-
-@inlined
-def _deliver_linked(plan: Plan, state: State, group: Any, first: int, end: int, sums: Array) -> None:
-    """Follow each event's links, adding to `sums[1]`."""
-    stride, bit, positions, channels = group.stride, group.bit, np.uint32(group.in_positions), group.channels
-    starts, origin, spare = group.starts, group.weights, sums.shape[1]
-    for event in range(np.uintp(first), np.uintp(end)):
-        neuron, value = (
-            np.uint32(state.event_neurons.flat[event]),
-            _payload(state.event_values.flat[event], bit),
-        )
-        channel = np.intp(neuron // positions) if channels > 1 else 0
-        position = np.uintp(starts + np.intp(neuron) - channel * np.intp(positions))
-        for link in range(plan.link_starts[position], plan.link_starts[position + np.uintp(1)]):
-            target = spare + np.intp(plan.link_targets[link])
-            at = origin + np.intp(plan.link_weights[link]) + channel * stride
-            if stride == 1:
-                sums.flat[np.uintp(target)] += plan.weights[np.uintp(at)] * value
-            else:
-                for offset in range(0, stride, LANES):
-                    total = load(sums, target + offset) + load(plan.weights, at + offset) * value
-                    store(sums, target + offset, total)
+    The vector is at `slot` of the flat arrays, `offset` of its layer and `at` of the state.
+    """
+    drive = load(scratch.sums, offset)
+    store(scratch.sums, offset, 0)
+    if tile_row >= 0:
+        drive = drive + load(scratch.tile, tile_row * scratch.tile.shape[1] + slot)
+        store(scratch.tile, tile_row * scratch.tile.shape[1] + slot, 0)
+    if biased:
+        drive = drive + load(plan.constant, slot)
+    return drive + where(load(state.spikes, at) != 0, load(plan.feedback, slot), 0)
 
 
 @inlined
 def record(traces: Array, frame: int, slot: int, spikes: Any, current: Any, voltage: Any) -> None:
-    """Write one vector of (3, time, batch, slots) traces, if there are any. `frame` is time * batch + sample."""
+    """Write one vector of the (3, time, batch, slots) traces, if any. `frame` is time * batch + sample."""
     plane = traces.shape[1] * traces.shape[2] * traces.shape[3]
     if plane:
         at = frame * traces.shape[3] + slot

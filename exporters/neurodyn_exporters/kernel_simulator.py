@@ -6,28 +6,32 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from neurodyn_exporters.lanes import LANES
-from neurodyn_exporters.layout import Layout, State
+from neurodyn_exporters.layout import TILE_STEPS, Layout, Scratch, State, padded
 from neurodyn_exporters.ops import Array, Shape
 from neurodyn_exporters.simulator import Result, Simulator, Trace, as_input, require_same_batch
 from neurodyn_exporters.threads import in_threads
+
+_TILE_ABOVE = 0.2  # the share of non-zero input values from which tiles beat events
 
 
 class Tally(NamedTuple):
     """One thread's scratch space and counts. `extra` is the kernel's own."""
 
-    sums: Array
-    spare: Array
+    scratch: Scratch
     spikes: Array
     extra: Array
 
 
 class Job(NamedTuple):
-    """A kernel's input and outputs, as (time, batch, ...). `traces` is empty unless recording."""
+    """A kernel's input and outputs, as (time, batch, ...). `traces` is empty unless recording.
+
+    With `tiled`, the input is multiplied a few steps at a time instead of being sent as events.
+    """
 
     x: Array
     output: Array
     traces: Array
+    tiled: bool
 
 
 class KernelSimulator(Simulator):
@@ -43,7 +47,7 @@ class KernelSimulator(Simulator):
         self._layout, self._input_shape, self._threads = layout, input_shape, threads
         _, _, *self._layers = layout.slots
         self._output_slots = layout.slots[output] - layout.slots[output].min()
-        self._output_width = -(-len(self._output_slots) // LANES) * LANES
+        self._output_width = padded(len(self._output_slots))
         self._no_traces = np.zeros((3, 0, 0, 0), self._dtype)
         self.reset()
 
@@ -57,12 +61,15 @@ class KernelSimulator(Simulator):
     def _decode(self, signal: Array) -> Array: ...
 
     def _tally(self) -> Tally:
-        spare, spikes = np.zeros(LANES, np.float32), np.zeros(self._layout.width, np.int32)
-        return Tally(self._layout.scratch(self._dtype), spare, spikes, self._extra())
+        return Tally(self._layout.scratch(), np.zeros(self._layout.width, np.int32), self._extra())
 
     def _job(self, x: Array, record: bool) -> Job:
         traces = np.empty((3, *x.shape[:2], self._layout.width), self._dtype) if record else self._no_traces
-        return Job(x, np.empty((*x.shape[:2], self._output_width), self._dtype), traces)
+        tiled = len(x) >= TILE_STEPS - 1 and len(self._layout.plan.tiles) > 0
+        if tiled:
+            sampled = x.ravel()[:: x.size // 256 | 1]
+            tiled = bool(np.count_nonzero(sampled) > _TILE_ABOVE * len(sampled))
+        return Job(x, np.empty((*x.shape[:2], self._output_width), self._dtype), traces, tiled)
 
     def reset(self) -> None:
         self._stepping: tuple[State, Tally] | None = None
@@ -71,7 +78,7 @@ class KernelSimulator(Simulator):
     def step(self, x: npt.ArrayLike) -> Array:
         frame = as_input(x, self._input_shape, ("batch",))
         if self._stepping is None:
-            self._stepping = self._layout.state(len(frame), self._dtype), self._tally()
+            self._stepping = self._layout.state(len(frame)), self._tally()
         require_same_batch(len(frame), len(self._stepping[0].voltage))
         job = self._job(frame.reshape(1, len(frame), -1), record=False)
         self._advance(job, *self._stepping, 0, len(frame), self._steps)
@@ -86,7 +93,7 @@ class KernelSimulator(Simulator):
 
         def work(first: int, end: int) -> Tally:
             tally = self._tally()
-            self._advance(job, self._layout.state(1, self._dtype), tally, first, end, -1)
+            self._advance(job, self._layout.state(1), tally, first, end, -1)
             return tally
 
         tallies = in_threads(work, x.shape[1], x.shape[0] * x.shape[1] * self._layout.width, self._threads)

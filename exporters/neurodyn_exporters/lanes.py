@@ -18,7 +18,8 @@ from numba.extending import intrinsic, models, overload, register_model
 LANES = 16
 # Training's float vectors fill two registers. Numba keys its cache on the same features.
 _FEATURES = vars(config)["CPU_FEATURES"]
-WIDE_LANES = 32 if "+avx512f" in (codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES) else 16
+HAS_AVX512 = "+avx512f" in (codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES)
+WIDE_LANES = 32 if HAS_AVX512 else 16
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -98,13 +99,27 @@ def load(typing: Any, array: Any, index: Any) -> Any:
 
 @_intrinsic
 def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
-    """Write a vector, or one scalar in every lane, from flat `index` of a float32 or int32 array."""
+    """Write a vector, or one scalar in every lane, from flat `index` of a float32, int32 or int16 array."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address, _ = _address(context, builder, array, args[0], args[1])
-        builder.store(coerce(context, builder, args[2], value, _vector_of(array.dtype)), address, align=1)
+        address, stored = _address(context, builder, array, args[0], args[1])
+        lanes = coerce(context, builder, args[2], value, _vector_of(array.dtype))
+        builder.store(lanes if lanes.type == stored else builder.trunc(lanes, stored), address, align=1)
 
     return types.none(array, types.intp, value), emit
+
+
+@_intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start bringing flat `index` into the second-level cache. Any address is harmless."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, array, *args)[0], cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *map(cgutils.int32_t, (0, 2, 1))])
+
+    return types.none(array, types.intp), emit
 
 
 @_intrinsic
@@ -144,17 +159,60 @@ def lowest_one(typing: Any, value: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, _, args: builder.cttz(args[0], cgutils.true_bit)
 
 
+def _call(builder: Any, name: str, *args: Any) -> Any:
+    """One of LLVM's own functions, whose result has the type of its first argument."""
+    kind, element = args[0].type, "f32" if args[0].type == _LLVM[_FLOATS] else "i32"
+    signature = ir.FunctionType(kind, [arg.type for arg in args])
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{LANES}{element}"), args
+    )
+
+
+@_intrinsic
+def packed(typing: Any, values: Any, mask: Any) -> Any:
+    """The masked lanes, moved to the front. The others are undefined."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _call(builder, "experimental.vector.compress", *args, ir.Constant(args[0].type, ir.Undefined))
+
+    return values(values, mask), emit
+
+
+@_intrinsic
+def add_product(typing: Any, total: Any, lanes: Any, scalar: Any) -> Any:
+    """total + lanes * scalar, with floats rounded once where the processor can."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        factor = coerce(context, builder, args[2], scalar, total)
+        if total == _FLOATS:
+            return _call(builder, "fmuladd", args[1], factor, args[0])
+        return builder.add(args[0], builder.mul(args[1], factor))
+
+    return total(total, lanes, scalar), emit
+
+
+@_intrinsic
+def add_pairs(typing: Any, total: Any, lanes: Any, word: Any) -> Any:
+    """`add_product` where an integer holds two int16, which multiply pairwise: one instruction on x86."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        factors = args[1], coerce(context, builder, args[2], word, total)
+        if total == _FLOATS:
+            return _call(builder, "fmuladd", *factors, args[0])
+        halves, wide = (ir.VectorType(ir.IntType(width), 2 * LANES) for width in (16, 32))
+        products = builder.mul(*(builder.sext(builder.bitcast(factor, halves), wide) for factor in factors))
+        picks = (_LLVM[_INTS](list(range(first, 2 * LANES, 2))) for first in (0, 1))
+        return builder.add(
+            args[0], builder.add(*(builder.shuffle_vector(products, products, p) for p in picks))
+        )
+
+    return total(total, lanes, word), emit
+
+
 @_intrinsic
 def rounded(typing: Any, floats: Any) -> Any:
     """To the nearest whole number, ties to even."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(_LLVM[_FLOATS], [_LLVM[_FLOATS]])
-        return builder.call(
-            cgutils.get_or_insert_function(builder.module, kind, f"llvm.rint.v{LANES}f32"), args
-        )
-
-    return _FLOATS(floats), emit
+    return _FLOATS(floats), lambda context, builder, _, args: _call(builder, "rint", *args)
 
 
 @_intrinsic

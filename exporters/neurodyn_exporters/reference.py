@@ -6,13 +6,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from neurodyn_exporters import engine
+from neurodyn_exporters import delivery, engine
 from neurodyn_exporters.circuit import Circuit, to_circuit
 from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.kernel_simulator import Job, KernelSimulator, Tally
 from neurodyn_exporters.lanes import LANES, filled, inlined, kernel, load, rounded, store, where
-from neurodyn_exporters.layout import FIRST_LAYER, INPUT_SOURCE, Connection, Plan, State, lay_out, table
-from neurodyn_exporters.network import Network
+from neurodyn_exporters.layout import (
+    FIRST_LAYER,
+    INPUT_SOURCE,
+    TILE_STEPS,
+    Connection,
+    Plan,
+    State,
+    lay_out,
+    table,
+)
+from neurodyn_exporters.network import INPUT, Network
 from neurodyn_exporters.ops import Array
 from neurodyn_exporters.simulator import Result, as_input
 
@@ -57,12 +66,13 @@ class Reference(KernelSimulator):
             )
         self._circuit = circuit = to_circuit(network) if isinstance(network, Network) else network
         connections = [
-            Connection(edge.source, layer.name, wiring, edge.delay_steps)
+            Connection(edge.source, layer.name, wiring, edge.delay_steps, layer.neuron.emits == "spikes")
             for layer in circuit.layers
             for edge, wiring in layer.connections.items()
         ]
         sizes = {layer.name: layer.size for layer in circuit.layers}
-        layout = lay_out(math.prod(circuit.input_shape), sizes, connections, np.float32)
+        undelayed = not any(c.delay_steps for c in connections if c.source == INPUT)
+        layout = lay_out(math.prod(circuit.input_shape), sizes, connections, np.float32, undelayed)
         neurons = {layer.name: layer.neuron for layer in circuit.layers}
         rows = [
             (engine.RULES[n.reset], n.emits == "voltage", name == circuit.output, name in (quanta or {}))
@@ -106,21 +116,38 @@ class Reference(KernelSimulator):
 def _simulate(
     plan: Plan, neurons: _Neurons, job: Job, state: State, tally: Tally, first: int, end: int, resume: int
 ) -> None:
-    steps, batch, inputs = job.x.shape
-    source = plan.sources[INPUT_SOURCE]
+    steps, batch, _ = job.x.shape
     for sample in range(first, end):
         row = 0 if resume < 0 else sample
         if resume <= 0:
-            engine.begin_sample(plan, state, row)
+            engine.begin_sample(plan, state, tally.scratch, row)
         for t in range(steps):
-            step, frame = max(resume, 0) + t, t * batch + sample
-            tail = engine.event_list(state, row, source, step)
-            for slot in range(0, inputs, LANES):
-                values = engine.input_lanes(job.x, frame * inputs + slot, inputs - slot, tally.spare)
-                tail = engine.emit(plan, state, tail, slot, values)
-            engine.close_events(state, row, source, step, tail)
+            step, frame, tile_row = (
+                max(resume, 0) + t,
+                t * batch + sample,
+                t % TILE_STEPS if job.tiled else -1,
+            )
+            for ahead in range(1 if tile_row < 0 else min(TILE_STEPS, steps - t) if tile_row == 0 else 0):
+                _send_input(plan, job, state, tally, row, step, frame + ahead * batch, ahead)
+            if tile_row == 0:
+                delivery.multiply_tile(plan, tally.scratch)
             for number in range(len(neurons.layers)):
-                _update(plan, neurons, job, state, tally, number, row, step, frame)
+                _update(plan, neurons, job, state, tally, number, row, step, frame, tile_row)
+
+
+@inlined
+def _send_input(
+    plan: Plan, job: Job, state: State, tally: Tally, row: int, step: int, frame: int, ahead: int
+) -> None:
+    source, inputs = plan.sources[INPUT_SOURCE], job.x.shape[2]
+    tail = delivery.event_list(state, row, source, step)
+    for slot in range(0, inputs, LANES):
+        values = engine.input_lanes(job.x, frame * inputs + slot, inputs - slot, tally.scratch.spare)
+        if job.tiled:
+            store(tally.scratch.frames, ahead * source.width + slot, values)
+        else:
+            tail = engine.emit(plan, state, tail, slot, values)
+    engine.close_events(state, row, source, step, tail)
 
 
 @inlined
@@ -134,28 +161,27 @@ def _update(
     row: int,
     step: int,
     frame: int,
+    tile_row: int,
 ) -> None:
     layer, kind = plan.sources[FIRST_LAYER + number], neurons.layers[number]
     rule, emits_voltage, is_output, start = kind.rule, kind.emits_voltage, kind.is_output, layer.start
-    engine.gather(plan, state, row, layer, step, tally.sums)
-    tail = engine.event_list(state, row, layer, step)
+    rounds, biased = kind.rounds, step >= layer.constant_from
+    delivery.gather(plan, state, row, layer, step, tally.scratch.sums)
+    tail = delivery.event_list(state, row, layer, step)
     for offset in range(0, layer.width, LANES):
         slot = start + offset
         at = row * state.voltage.shape[1] + slot
-        drive, old, threshold = (
-            load(tally.sums, offset),
-            load(state.voltage, at),
-            load(neurons.threshold, slot),
-        )
-        if kind.rounds:
+        drive = engine.take_drive(plan, state, tally.scratch, slot, offset, at, tile_row, biased)
+        old, threshold = load(state.voltage, at), load(neurons.threshold, slot)
+        if rounds:
             drive = rounded(drive / load(neurons.quantum, slot)) * load(neurons.quantum, slot)
         current = load(neurons.alpha, slot) * load(state.current, at) + drive
         decayed = load(neurons.beta, slot) * old
         peak = engine.integrate(rule, old, decayed, current + load(neurons.drift, slot), threshold)
         voltage = engine.after_spike(rule, old, peak, threshold, load(neurons.v_reset, slot))
-        spikes = where(peak > threshold, filled(tally.sums, 1), 0)
+        spikes = where(peak > threshold, filled(state.spikes, 1), 0)
         sent = voltage if emits_voltage else spikes
-        store(tally.sums, offset, 0)
+        store(state.spikes, at, spikes)
         store(state.current, at, current)
         store(state.voltage, at, voltage)
         store(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from neurodyn_exporters import engine
+from neurodyn_exporters import delivery, engine
 from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.kernel_simulator import Job, KernelSimulator, Tally
 from neurodyn_exporters.lanes import (
@@ -24,7 +24,17 @@ from neurodyn_exporters.lanes import (
     to_ints,
     where,
 )
-from neurodyn_exporters.layout import FIRST_LAYER, INPUT_SOURCE, Connection, Plan, State, lay_out, table
+from neurodyn_exporters.layout import (
+    FIRST_LAYER,
+    INPUT_SOURCE,
+    TILE_STEPS,
+    Connection,
+    Plan,
+    State,
+    lay_out,
+    table,
+)
+from neurodyn_exporters.network import INPUT
 from neurodyn_exporters.ops import Array
 from neurodyn_exporters.simulator import Result, as_input, require_finite
 from neurodyn_hw_targets.host import decode
@@ -60,13 +70,19 @@ class Emulator(KernelSimulator):
             raise InputError(f"Emulator takes a Program, not a {type(program).__name__}; see compile")
         self.program, self.latency_steps = program, program.latency_steps
         populations, target = program.populations, program.target
+        graded = {p.name for p in populations if p.payload_shift is not None}
         connections = [
-            Connection(g.source, g.target, g.wiring, 1 + g.delay_steps, g.exponent, g.bit)
+            Connection(
+                g.source, g.target, g.wiring, 1 + g.delay_steps, g.target not in graded, g.exponent, g.bit
+            )
             for g in program.groups
         ]
-        layout = lay_out(
-            math.prod(program.input.shape), {p.name: p.size for p in populations}, connections, np.int16
+        undelayed = program.drain_steps > 0 and not any(
+            g.delay_steps for g in program.groups if g.source == INPUT
         )
+        tiled = undelayed and max(program.input.high, -program.input.low) < 1 << 15
+        sizes = {p.name: p.size for p in populations}
+        layout = lay_out(math.prod(program.input.shape), sizes, connections, np.int16, tiled)
         widths = [(1 << (width - 1)) - 1 for width in (target.accumulator_bits, target.state_bits)]
         self._chip = _Chip(
             table("rule fires shift payload_limit depth signal", [self._describe(p) for p in populations]),
@@ -123,29 +139,44 @@ def _emulate(
     for sample in range(first, end):
         row = 0 if open_loop else sample
         if resume <= 0:
-            engine.begin_sample(plan, state, row)
+            engine.begin_sample(plan, state, tally.scratch, row)
         for t in range(steps + chip.limits[2] if open_loop else steps):
-            step = max(resume, 0) + t
-            _send_input(plan, chip, job, state, tally, row, step, t * batch + sample if t < steps else -1)
+            # Events are sent now and arrive in the next step. A tile is made in the step that it arrives.
+            step, sent = max(resume, 0) + t, t - 1 if job.tiled else t
+            tile_row = sent % TILE_STEPS if job.tiled and 0 <= sent < steps else -1
+            for ahead in range(min(TILE_STEPS, steps - sent) if tile_row == 0 else 0 if job.tiled else 1):
+                frame = (sent + ahead) * batch + sample if sent < steps else -1
+                _send_input(plan, chip, job, state, tally, row, step, frame, ahead)
+            if tile_row == 0:
+                delivery.multiply_tile(plan, tally.scratch)
             for number in range(len(chip.layers)):
                 shown = t - chip.layers[number].depth if open_loop else t
                 frame = shown * batch + sample if 0 <= shown < steps else -1
-                _update(plan, chip, job, state, tally, number, row, step, frame)
+                _update(plan, chip, job, state, tally, number, row, step, frame, tile_row)
 
 
 @inlined
 def _send_input(
-    plan: Plan, chip: _Chip, job: Job, state: State, tally: Tally, row: int, step: int, frame: int
+    plan: Plan, chip: _Chip, job: Job, state: State, tally: Tally, row: int, step: int, frame: int, ahead: int
 ) -> None:
     """`host.encode`, fused with the search for events. A negative `frame` sends nothing."""
     source, inputs, clipped = plan.sources[INPUT_SOURCE], job.x.shape[2], 0
     scale, low, high = chip.input[0], chip.input[1], chip.input[2]
-    tail = engine.event_list(state, row, source, step)
+    tail = delivery.event_list(state, row, source, step)
     for slot in range(0, inputs if frame >= 0 else 0, LANES):
-        values = rounded(engine.input_lanes(job.x, frame * inputs + slot, inputs - slot, tally.spare) * scale)
-        clipped += count_ones(bits((values < low) | (values > high)))
-        values = where(values > high, filled(job.x, high), where(values < low, filled(job.x, low), values))
-        tail = engine.emit(plan, state, tail, slot, to_ints(values))
+        values = rounded(
+            engine.input_lanes(job.x, frame * inputs + slot, inputs - slot, tally.scratch.spare) * scale
+        )
+        outside = bits((values < low) | (values > high))
+        if outside:
+            clipped += count_ones(outside)
+            values = where(
+                values > high, filled(job.x, high), where(values < low, filled(job.x, low), values)
+            )
+        if job.tiled:
+            store(tally.scratch.frames, ahead * source.width + slot, to_ints(values))
+        else:
+            tail = engine.emit(plan, state, tail, slot, to_ints(values))
     engine.close_events(state, row, source, step, tail)
     tally.extra[0, 0] += clipped
 
@@ -185,49 +216,51 @@ def _update(
     row: int,
     step: int,
     frame: int,
+    tile_row: int,
 ) -> None:
     """Advance one population. Steps with a negative `frame` are neither counted nor shown."""
     layer, kind = plan.sources[FIRST_LAYER + number], chip.layers[number]
-    rule, fires, shift, payload_limit, signal = (
-        kind.rule,
-        kind.fires,
-        kind.shift,
-        kind.payload_limit,
-        kind.signal,
-    )
-    start, accumulator_limit, state_limit = layer.start, chip.limits[0], chip.limits[1]
-    engine.gather(plan, state, row, layer, step, tally.sums)
-    tail = engine.event_list(state, row, layer, step)
+    rule, fires, shift, signal, start = kind.rule, kind.fires, kind.shift, kind.signal, layer.start
+    accumulator_limit, state_limit, payload_limit = chip.limits[0], chip.limits[1], kind.payload_limit
+    biased, zero = step >= layer.constant_from, filled(state.spikes, 0)
+    delivery.gather(plan, state, row, layer, step, tally.scratch.sums)
+    tail = delivery.event_list(state, row, layer, step)
     for offset in range(0, layer.width, LANES):
         slot = start + offset
         at = row * state.voltage.shape[1] + slot
-        drive, old, threshold = load(tally.sums, offset), load(state.voltage, at), load(chip.threshold, slot)
-        unwrapped = _decay(load(state.current, at), load(chip.keep_u, slot)) + (drive << ACTIVATION_SHIFT)
-        current, decayed = _wrap(unwrapped), _decay(old, load(chip.keep_v, slot))
-        unclipped = engine.integrate(rule, old, decayed, current + load(chip.bias, slot), threshold)
-        peak = _clip(unclipped, _HALF_RANGE - 1)
-        voltage = engine.after_spike(rule, old, peak, threshold, filled(tally.sums, 0))
-        spikes = where(peak > threshold, filled(tally.sums, 1), 0)
-        store(tally.sums, offset, 0)
+        drive = engine.take_drive(plan, state, tally.scratch, slot, offset, at, tile_row, biased)
+        old, threshold, bias = load(state.voltage, at), load(chip.threshold, slot), load(chip.bias, slot)
+        current = _decay(load(state.current, at), load(chip.keep_u, slot)) + (drive << ACTIVATION_SHIFT)
+        decayed = _decay(old, load(chip.keep_v, slot))
+        peak = engine.integrate(rule, old, decayed, current + bias, threshold)
+        wide = bits((drive > accumulator_limit) | (drive < -accumulator_limit - 1))
+        wrapped, saturated, clipped = _beyond(current, state_limit), _beyond(peak, state_limit), 0
+        if wrapped | saturated:
+            current = _wrap(current)
+            peak = engine.integrate(rule, old, decayed, current + bias, threshold)
+            saturated, peak = _beyond(peak, state_limit), _clip(peak, _HALF_RANGE - 1)
+        voltage = engine.after_spike(rule, old, peak, threshold, zero)
+        spikes = sent = where(peak > threshold, zero + 1, 0)
+        if not fires:
+            saturated |= bits(peak > threshold)
+        if shift >= 0:
+            clipped, sent = _beyond(voltage >> shift, payload_limit), _clip(voltage >> shift, payload_limit)
+        store(state.spikes, at, spikes)
         store(state.current, at, current)
         store(state.voltage, at, voltage)
-        tail = engine.emit(
-            plan, state, tail, slot, spikes if shift < 0 else _clip(voltage >> shift, payload_limit)
-        )
-        if frame < 0:
-            continue
-        store(tally.spikes, slot, load(tally.spikes, slot) + spikes)
-        engine.record(job.traces, frame, slot, spikes, current, voltage)
-        if signal >= 0:
-            shown = spikes if signal == 0 else current if signal == 1 else voltage
-            store(job.output, frame * job.output.shape[2] + offset, shown)
-        over = (
-            bits((drive > accumulator_limit) | (drive < -accumulator_limit - 1)),
-            _beyond(unwrapped, state_limit),
-            _beyond(unclipped, state_limit) | (0 if fires else bits(peak > threshold)),
-            0 if shift < 0 else _beyond(voltage >> shift, payload_limit),
-        )
-        if over[0] | over[1] | over[2] | over[3]:
-            for kind_number in range(len(over)):
-                tally.extra[1 + number, kind_number] += count_ones(over[kind_number])
+        tail = engine.emit(plan, state, tail, slot, sent)
+        if frame >= 0:
+            store(tally.spikes, slot, load(tally.spikes, slot) + spikes)
+            engine.record(job.traces, frame, slot, spikes, current, voltage)
+            if signal >= 0:
+                shown = spikes if signal == 0 else current if signal == 1 else voltage
+                store(job.output, frame * job.output.shape[2] + offset, shown)
+            if wide | wrapped | saturated | clipped:
+                _count_overflows(tally.extra, 1 + number, (wide, wrapped, saturated, clipped))
     engine.close_events(state, row, layer, step, tail)
+
+
+@inlined
+def _count_overflows(counts: Array, row: int, masks: Any) -> None:
+    for kind in range(len(masks)):
+        counts[row, kind] += count_ones(masks[kind])

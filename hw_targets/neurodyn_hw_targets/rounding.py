@@ -100,7 +100,7 @@ class Connection:
 
     def squared_errors(self, factors: Array) -> Array:
         """The mean squared membrane error of rounding the weights times each factor, in their own units."""
-        weights, power = _subsample(self.wiring.kernel, self.power)
+        weights, power = self._searched
         scaled = factors[:, None] * weights
         fitting = self.grid.exponent_for(factors[:, None] * np.abs(weights).max())
         errors = [
@@ -108,6 +108,15 @@ class Connection:
             for exponent in np.maximum(fitting - np.arange(3)[:, None, None], self.grid.min_exponent)
         ]
         return np.asarray(np.min(errors, axis=0) / factors**2)
+
+    def are_whole(self, factors: Array) -> Array:
+        """For each factor, whether it makes the weights whole accumulator units, which no shift floors."""
+        scaled = factors[:, None] * self._searched[0]
+        return np.asarray((np.abs(scaled - np.rint(scaled)) < 1e-3).all(axis=1))
+
+    @cached_property
+    def _searched(self) -> tuple[Array, Array]:
+        return _subsample(self.wiring.kernel, self.power)
 
     def noise(self, error: Array) -> float:
         """The root mean squared membrane error that an error in the kernel causes."""

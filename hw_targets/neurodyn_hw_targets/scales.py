@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -93,7 +94,7 @@ def weigh(
     wiring = lowered.connections[edge, "weights"].scaled(outputs=scale, inputs=sent_unit)
     signal = calibration.signals[edge.source].astype(np.float32)
     for keep in (np.median(lowered.keep_u), np.median(lowered.keep_v)):
-        for before, frame in zip(signal, signal[1:], strict=False):
+        for before, frame in pairwise(signal):
             frame += np.float32(keep) * before
     filtered = signal.reshape(-1, signal.shape[2])
     own = target.min_weight_exponent, target.max_weight_exponent
@@ -122,11 +123,10 @@ def _best_resolution(lowered: Lowered, weights: list[Connection], ceiling: float
     )
     for connection in weights:
         rounding = connection.squared_errors(candidates.astype(float))
-        # Weights that are whole accumulator units lose nothing to the shift's floor.
-        flooring = white_gain / 12 / candidates**2.0 * (rounding > 1e-12)
+        flooring = white_gain / 12 / candidates**2.0 * ~connection.are_whole(candidates)
         errors += flooring + rounding / (1000 if connection.has_outliers and target.synapse_groups > 1 else 1)
     # Where several are exact, the highest wins.
-    return int(candidates[np.argmin(np.maximum(errors, 1e-12))])
+    return int(candidates[np.argmin(np.maximum(errors, 1e-13))])
 
 
 def input_scale_range(weights: list[Connection], calibration: Calibration, target: Target) -> tuple[int, int]:
