@@ -23,7 +23,7 @@ class _Recurrent(Baseline):
 
     def _build(self, widths: tuple[int, ...]) -> None:
         self.layers = nn.ModuleList(type(self)._module(*sizes) for sizes in pairwise(widths[:-1]))
-        self.head = nn.Linear(*widths[-2:])
+        self.head = nn.Linear(widths[-2], widths[-1])
 
     def advance(self, x: Tensor, state: Any) -> tuple[Tensor, Any]:
         after = []
