@@ -32,7 +32,7 @@ __all__ = [
 
 Encoder = Callable[[Array], Any]
 
-KINDS: dict[str, Any] = {
+KINDS: dict[str, type[Flow | Static | Jitter | Linear | Poisson | Rate]] = {
     kind.__name__.lower(): kind for kind in (Duffing, Lorenz, Thomas, Static, Jitter, Linear, Poisson, Rate)
 }
 

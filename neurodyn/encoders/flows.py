@@ -21,8 +21,19 @@ DIRECTION = (1.0, 0.2, -1.0)
 _PATCHES = {"steps": 5, "duration": 8.0, "normalise": "batch", "include_start": False, "average": True}
 
 
+class _Sampled(ABC):
+    """Each flow declares these two as fields itself, so that they come after its main parameter."""
+
+    steps: int
+    duration: float
+
+    @abstractmethod
+    def _system(self) -> tuple["Field", tuple[float, ...]]:
+        """The vector field, and the start for v = 1."""
+
+
 @dataclass(kw_only=True)
-class Flow(ABC):
+class Flow(_Sampled):
     """Each feature, scaled to v, starts a system at (v, 0.2 v, -v), which is sampled at `steps` even times.
 
     (batch, d) becomes (steps, batch, 3 d), with channel = 3 * feature + coordinate.
@@ -34,8 +45,6 @@ class Flow(ABC):
         max_step: RK4's step. It is divided for any trajectory that needs a finer one.
     """
 
-    steps: int = 30
-    duration: float = 4.0
     scale: float = 1.0
     normalise: Literal["scale", "sample", "batch"] = "scale"
     include_start: bool = True
@@ -54,11 +63,12 @@ class Flow(ABC):
             )
 
     @classmethod
-    def preset(cls, name: str, *parameter: float, **changes: Any) -> Self:
+    def preset(cls, name: str, parameter: float | None = None, **changes: Any) -> Self:
         """The encoder of one of the paper's experiments, with its delta, rho or b, and any other changes."""
         if name not in cls.PRESETS:
             raise InputError(f"{cls.__name__} has no preset {name!r}; its presets are {list(cls.PRESETS)}")
-        return cls(*parameter, **(cls.PRESETS[name] | changes))
+        leading = () if parameter is None else (parameter,)
+        return cls(*leading, **(cls.PRESETS[name] | changes))
 
     @property
     def times(self) -> Array:
@@ -104,12 +114,9 @@ class Flow(ABC):
 
         return Problem(*self._system(), tuple(times.tolist()), float(self.max_step), self._describe)
 
-    @abstractmethod
-    def _system(self) -> tuple["Field", tuple[float, ...]]:
-        """The vector field, and the start for v = 1."""
-
     def _constants(self) -> list[str]:
-        return [field.name for field in fields(self) if field.name not in Flow.__dataclass_fields__]
+        shared = {"steps", "duration", *Flow.__dataclass_fields__}
+        return [field.name for field in fields(self) if field.name not in shared]
 
     def _require_system(self) -> None:
         require_number(self, *self._constants())
@@ -136,6 +143,8 @@ class Duffing(Flow):
     """
 
     delta: float = 2.0
+    steps: int = 30
+    duration: float = 4.0
     _: KW_ONLY
     alpha: float = 2.0
     beta: float = 0.1
@@ -162,6 +171,8 @@ class Lorenz(Flow):
     """
 
     rho: float = 28.0
+    steps: int = 30
+    duration: float = 4.0
     _: KW_ONLY
     sigma: float = 10.0
     beta: float = 8 / 3
@@ -182,6 +193,8 @@ class Thomas(Flow):
     """
 
     b: float = 0.2
+    steps: int = 30
+    duration: float = 4.0
 
     PRESETS: ClassVar[dict[str, dict[str, Any]]] = {
         "receptive-fields": {**_PATCHES, "duration": 20.0, "max_step": 0.05}
@@ -201,6 +214,8 @@ class VectorField(Flow):
 
     function: Callable[..., Sequence[npt.ArrayLike]]
     direction: Sequence[float] = DIRECTION
+    steps: int = 30
+    duration: float = 4.0
 
     def _require_system(self) -> None:
         try:

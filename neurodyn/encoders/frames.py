@@ -60,7 +60,8 @@ class Jitter:
         x = as_features(features)
         shape = (self.steps, *x.shape[1:])
         draws = [rng.standard_normal(shape, np.float32) for rng in _generators(x, self.seed)]
-        return x + np.float32(self.noise) * np.stack(draws, axis=1)
+        frames: Array = x + np.float32(self.noise) * np.stack(draws, axis=1)
+        return frames
 
 
 @dataclass

@@ -34,7 +34,8 @@ COMPILED = Effort(halvings=12, block=256)  # a block stays in the CPU's cache
 INTERPRETED = Effort(halvings=6, block=4096)  # each step is dear, however few trajectories take it
 
 
-class BuiltIn(NamedTuple):
+@dataclass(frozen=True)
+class BuiltIn:
     """A compiled vector field. Its equations are in the docstring of the encoder of the same name."""
 
     name: str
