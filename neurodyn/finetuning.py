@@ -52,14 +52,15 @@ def finetune(
     settings: TrainerSettings | None = None,
     sample: Any = None,
 ) -> History:
-    """Fine-tune a model, or a run's model, in place, and leave it a plain model whose weights lie on the grid.
+    """Fine-tune a model, or a run's, in place, and leave it a plain model with its weights on the grid.
 
     The compiler chooses each connection's grid and each decay first. Thresholds, decays and BatchNorm then
     stay fixed, since the grids depend on them. `settings` defaults to the training's, at a lower rate.
     If training fails or is interrupted, the model is left as it was.
     """
     checked = Subject.of(subject, task, sample)
-    if (model := checked.model) is None or not isinstance(task := checked.task, Classification | Control):
+    model, task = checked.model, subject.task if task is None and isinstance(subject, Run) else task
+    if model is None or not isinstance(task, Classification | Control):
         raise InputError(
             "fine-tuning needs the snnTorch model or a run, and a Classification or Control task"
         )
@@ -122,7 +123,8 @@ def _rounding(name: str, module: nn.Module | None, grid: WeightGrid) -> Iterator
     weight = None if module is None else dict(module.named_parameters(recurse=False)).get("weight")
     if module is None or weight is None:
         raise InputError(
-            f"layer {name!r}: fine-tuning needs its weight to be the plain parameter of a Linear or Conv module; "
+            f"layer {name!r}: fine-tuning needs its weight to be the plain parameter of a Linear or "
+            "Conv module; "
             "remove pruning and parametrisations first"
         )
     parametrize.register_parametrization(module, "weight", _OnGrid(grid, weight))

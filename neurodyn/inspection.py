@@ -34,7 +34,7 @@ class LayerSummary:
 
 @dataclass(frozen=True, repr=False)
 class Inspection:
-    """`assumptions` are the network's and `notes` the compiler's. No source confirms the `unverified` figures."""
+    """`assumptions` are the network's, `notes` the compiler's, and the `unverified` figures the target's."""
 
     target: str
     dt: float
@@ -166,7 +166,10 @@ class Inspection:
         return f"Cost: {operations}an estimated {_range_text(energy, 'J')} per {per}, at {self.cost.basis}."
 
     def __repr__(self) -> str:
-        head = f"On {self.target}: input {self.input_shape} at a scale of {self.input_scale:g}, dt = {self.dt:g} s."
+        head = (
+            f"On {self.target}: input {self.input_shape} at a scale of {self.input_scale:g}, dt = "
+            f"{self.dt:g} s."
+        )
         notes = [
             *self.assumptions,
             *self.notes,

@@ -17,7 +17,7 @@ from neurodyn_hw_targets.lowering import depths
 
 @dataclass(frozen=True)
 class Subject:
-    """`source` is a model, a run that builds its model when asked, or None. `sample` is what the model takes."""
+    """`source` is a model, a run that builds one when asked, or None. `sample` is what the model takes."""
 
     network: Network
     task: Task
@@ -46,7 +46,8 @@ class Subject:
     def __post_init__(self) -> None:
         if (shape := self.task.sample().shape[2:]) != self.network.input_shape:
             raise InputError(
-                f"{self.task.name} gives inputs of shape {shape}, but the network takes {self.network.input_shape}"
+                f"{self.task.name} gives inputs of shape {shape}, but the network takes "
+                f"{self.network.input_shape}"
             )
 
     @property

@@ -1,5 +1,7 @@
 """Hand-made networks."""
 
+from itertools import pairwise
+
 import numpy as np
 
 import neurodyn as nd
@@ -25,7 +27,7 @@ def mlp(*widths, seed=0, gain=1.5, **neuron):
     return chain(
         *(
             (rng.normal(0.3 / a, gain / a**0.5, (b, a)), rng.normal(0.05, 0.05, b), leaky(**neuron))
-            for a, b in zip(widths, widths[1:], strict=False)
+            for a, b in pairwise(widths)
         )
     )
 

@@ -50,7 +50,10 @@ def test_the_page_in_a_browser(report, tmp_path, width):
     report.save(tmp_path / "report.html")
     page = html.escape((tmp_path / "report.html").read_text())
     (tmp_path / "frame.html").write_text(f'<iframe width="{width}" srcdoc="{page}"></iframe>{PROBE}')
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
+    flags = (
+        "headless disable-gpu disable-quic no-first-run disable-background-networking "
+        "disable-component-update"
+    )
     flags += " disable-sync dump-dom" + " no-sandbox" * (os.geteuid() == 0)
     command = [browser, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path / 'profile'}"]
     dom = subprocess.run(

@@ -100,7 +100,7 @@ def _add_products(totals: Any, weights: Any, value: Any) -> Any:
 
 @inlined
 def _deliver_dense(weights: Array, state: State, group: Any, first: Any, end: Any, sums: Array) -> None:
-    """Sum the events' rows of weights in registers, as many vectors at a time as there are room and need for."""
+    """Sum the events' rows of weights in registers, eight, four or one vector at a time."""
     stride, bit, exponent, zero, slot = group.stride, group.bit, group.exponent, filled(sums, 0), 0
     while slot + 4 * LANES <= stride:
         origin, wide = group.weights + slot, HAS_AVX512 and slot + 8 * LANES <= stride

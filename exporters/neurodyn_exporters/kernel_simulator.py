@@ -48,7 +48,7 @@ class KernelSimulator(Simulator):
         _, _, *self._layers = layout.slots
         self._output_slots = layout.slots[output] - layout.slots[output].min()
         self._output_width = padded(len(self._output_slots))
-        self._no_traces = np.zeros((3, 0, 0, 0), self._dtype)
+        self._no_traces: Array = np.zeros((3, 0, 0, 0), self._dtype)
         self.reset()
 
     @abstractmethod
@@ -97,7 +97,7 @@ class KernelSimulator(Simulator):
             return tally
 
         tallies = in_threads(work, x.shape[1], x.shape[0] * x.shape[1] * self._layout.width, self._threads)
-        spikes = np.sum([tally.spikes for tally in tallies], axis=0, dtype=np.int64)
+        spikes = np.array([tally.spikes for tally in tallies], np.int64).sum(axis=0)
         states = {name: job.traces.take(slots[name], axis=-1) for name in self._layers if record}
         result = Result(
             self._decode(job.output.take(self._output_slots, axis=-1)),

@@ -44,7 +44,7 @@ def _intrinsic(function: Callable[..., Any]) -> Any:
 class _Vector(types.Type):
     def __init__(self, dtype: Any, lanes: int = LANES) -> None:
         self.dtype, self.lanes = dtype, lanes
-        super().__init__(name=f"Vector({dtype}, {lanes})")
+        super().__init__(name=f"Vector({dtype}, {lanes})")  # type: ignore[no-untyped-call]
 
 
 _INTS, _FLOATS, _MASK = _Vector(types.int32), _Vector(types.float32), _Vector(types.boolean)
@@ -240,7 +240,8 @@ def _define(function: Any, on_ints: str, on_floats: str | None = None) -> None:
 
         return implementation if isinstance(left, _Vector) else None
 
-    overload(function, jit_options={"forceinline": True, "_nrt": False})(select)
+    options: Any = {"forceinline": True, "_nrt": False}
+    overload(function, jit_options=options)(select)
 
 
 _define(operator.add, "add", "fadd")

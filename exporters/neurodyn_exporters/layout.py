@@ -113,7 +113,7 @@ class Layout:
     def state(self, rows: int) -> State:
         dtype, events = self.plan.constant.dtype, (rows, self.events)
         lists = np.zeros(events, np.int32), np.zeros(events, dtype), np.zeros((rows, self.lists), np.int32)
-        return State(*aligned((3, rows, self.width), dtype), *lists)
+        return State._make((*aligned((3, rows, self.width), dtype), *lists))
 
     def scratch(self) -> Scratch:
         plan, dtype = self.plan, self.plan.constant.dtype
@@ -219,7 +219,7 @@ class _Packer:
 
     def _of_one_spike(self, connection: Connection) -> Array:
         """Each neuron's only weight, shifted as the kernel would shift it."""
-        weights = (connection.wiring @ np.ones(connection.wiring.shape[1])).astype(self.sum_type)
+        weights: Array = (connection.wiring @ np.ones(connection.wiring.shape[1])).astype(self.sum_type)
         exponent = connection.exponent
         return weights << exponent if exponent > 0 else weights >> -exponent if exponent else weights
 
@@ -256,20 +256,17 @@ class _Packer:
         )
 
     def finish(self) -> Layout:
-        columns = (
-            self.neuron_at,
-            self.starts,
-            self.targets,
-            self.offsets,
-            self.weights,
-            self.constant,
-            self.feedback,
-        )
         plan = Plan(
-            table(_SOURCE_FIELDS, self.sources),
-            table(_GROUP_FIELDS, self.groups),
-            *(column.array() for column in columns),
-            table("start width words exponent weights", self.tiles),
-            self.tile_weights.array().view(self.sum_type),
+            sources=table(_SOURCE_FIELDS, self.sources),
+            groups=table(_GROUP_FIELDS, self.groups),
+            neuron_at=self.neuron_at.array(),
+            link_starts=self.starts.array(),
+            link_targets=self.targets.array(),
+            link_weights=self.offsets.array(),
+            weights=self.weights.array(),
+            constant=self.constant.array(),
+            feedback=self.feedback.array(),
+            tiles=table("start width words exponent weights", self.tiles),
+            tile_weights=self.tile_weights.array().view(self.sum_type),
         )
         return Layout(plan, self.slots, self.neuron_at.size, self.events, padded(self.lists))

@@ -82,11 +82,8 @@ class Reference(KernelSimulator):
             layout.spread({name: getattr(neuron, field) for name, neuron in neurons.items()}, np.float32)
             for field in _Neurons._fields[1:-1]
         )
-        self._neurons = _Neurons(
-            table("rule emits_voltage is_output rounds", rows),
-            *parameters,
-            layout.spread(quanta or {}, np.float32, 1),
-        )
+        layers = table("rule emits_voltage is_output rounds", rows)
+        self._neurons = _Neurons._make((layers, *parameters, layout.spread(quanta or {}, np.float32, 1)))
         self._watching = False
         super().__init__(layout, circuit.input_shape, circuit.output, threads)
 

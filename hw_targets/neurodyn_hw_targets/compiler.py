@@ -90,7 +90,8 @@ def _notes(
     span = f"the host saturates the input at {form.low / form.scale:.4g} and {form.high / form.scale:.4g}"
     if calibration.measured:
         notes = [
-            f"calibrated on {calibration.steps} steps with a peak input of {calibration.input_peak:.4g}; {span}"
+            f"calibrated on {calibration.steps} steps with a peak input of "
+            f"{calibration.input_peak:.4g}; {span}"
         ]
     else:
         notes = [f"no calibration data: the scales come from worst-case bounds, and {span}"]
@@ -103,7 +104,8 @@ def _notes(
             )
         elif (decays := len(np.unique(population.du * 4096 + population.dv))) > 1:
             notes.append(
-                f"layer {population.name!r} passes {decays} different decays to one LIF process; Lava's simulator "
+                f"layer {population.name!r} passes {decays} different decays to one LIF process; "
+                "Lava's simulator "
                 "runs that, but a chip may need a process for each"
             )
     return tuple(notes)

@@ -38,7 +38,7 @@ class Lowered:
 
     @property
     def keep_u(self) -> Array:
-        return 1 - (self.du + 1) / UNITY
+        return np.asarray(1 - (self.du + 1) / UNITY)
 
     @property
     def keep_v(self) -> Array:

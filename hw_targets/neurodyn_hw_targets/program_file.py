@@ -97,7 +97,7 @@ def _typed(value: Any) -> Any:
             valid = held.dtype.kind == ("f" if field.name in ("scale", "gain") else "i")
             valid = valid and held.ndim == (3 if field.name == "kernel" else 1)
         else:
-            kind = {float: int | float}.get(field.type, field.type)  # type: ignore[call-overload]
+            kind: Any = int | float if field.type is float else field.type
             valid = kind not in (int, int | None, int | float, str, bool) or isinstance(held, kind)
         if not valid:
             raise TypeError(f"{field.name} has the wrong type")

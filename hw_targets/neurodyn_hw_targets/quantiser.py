@@ -172,7 +172,7 @@ class Quantiser:
     ) -> Array:
         """The LIF's own bias, in state units, that cancels the mean error of rounding and flooring.
 
-        It is far finer than a synapse, but it acts before the layer's turn and in silence too, so it is capped.
+        It is far finer than a synapse, but also acts in silence and before the layer's turn: hence the cap.
         """
         lowered, signals = layer.lowered, self.calibration.signals
         if lowered.layer.neuron.emits != "spikes" or not lowered.threshold.any():

@@ -58,7 +58,7 @@ def voltage_unit(lowered: Lowered, calibration: Calibration) -> Array:
 
 
 def memory_steps(keep: Array, steps: float) -> Array:
-    """1 + keep + keep**2 + ... over `steps`: how many steps' worth of a constant input a leaky state holds."""
+    """1 + keep + keep**2 + ... over `steps`: the steps of constant input that a leaky state holds."""
     keep = np.minimum(keep, 1 - 1e-9)
     return np.asarray((1 - keep**steps) / (1 - keep))
 

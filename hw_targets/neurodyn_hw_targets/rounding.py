@@ -32,7 +32,7 @@ class Grid:
 
     @classmethod
     def for_weights(cls, weights: Array, target: Target, min_exponent: int, max_exponent: int) -> Self:
-        """Mixed signs cost a bit. The range stays symmetric, since -256 is invalid if no weight is positive."""
+        """Mixed signs cost a bit. The range is symmetric, since Lava clips -256 if no weight is positive."""
         negative, positive = bool((weights < 0).any()), bool((weights > 0).any())
         granule = 1 << (MANTISSA_BITS - target.weight_bits + (negative and positive))
         top = (1 << MANTISSA_BITS) - granule
@@ -45,7 +45,7 @@ class Grid:
     def exponent_for(self, peak: Array | float) -> Array:
         """The lowest exponent at which `peak` is within rounding of the largest mantissa."""
         exact = np.log2(np.maximum(peak, 1e-300) / (self.top + self.granule / 2))
-        return np.clip(np.ceil(exact), self.min_exponent, self.max_exponent)
+        return np.asarray(np.clip(np.ceil(exact), self.min_exponent, self.max_exponent))
 
     def nearest(self, weights: Array, exponent: Array | int) -> Array:
         return np.clip(np.rint(weights / (self.granule * 2.0**exponent)) * self.granule, self.low, self.high)
@@ -81,12 +81,12 @@ class Connection:
 
     @cached_property
     def power(self) -> Array:
-        """What a squared error in each weight adds to the mean squared membrane error, as (taps, inputs, 1)."""
+        """What each weight's squared error adds to the mean squared membrane error: (taps, inputs, 1)."""
         wiring = self.wiring
         by_channel = np.mean(np.square(self.filtered), axis=0).reshape(-1, wiring.in_positions).mean(axis=1)
         by_channel += 0.02 * (by_channel.mean() or 1.0)  # an input that calibration never saw still matters
         uses = np.bincount(wiring.taps, minlength=len(wiring.kernel)) / wiring.shape[0]
-        return uses[:, None, None] * by_channel[:, None].astype(np.float64)
+        return np.asarray(uses[:, None, None] * by_channel[:, None], np.float64)
 
     @cached_property
     def moments(self) -> Array | None:
@@ -125,7 +125,7 @@ class Connection:
         return math.sqrt(np.sum(self.moments @ error[0] * error[0]) / self.wiring.shape[0])
 
     def rounded(self, kernel: Array, grid: Grid, exponent: int) -> Part:
-        """Round to nearest, or pass each input's error on to correlated inputs (GPTQ, Frantar et al. 2023)."""
+        """Round to nearest, or pass each input's error on to correlated inputs, as GPTQ does."""
         if self.moments is None:
             return Part(grid.nearest(kernel, exponent), exponent)
         order, spread = self._elimination

@@ -153,7 +153,7 @@ def _fan_in(wiring: Wiring) -> int:
 
 
 def _balanced_shift(connection: Connection, calibration: Calibration, target: Target) -> int:
-    """The input's error falls as 1 / scale and the weights' grows with it, so their sum is least where they meet."""
+    """The scale at which the input's error, which falls with it, meets the weights', which grows."""
     kernel, finest = connection.wiring.kernel, connection.grid.granule * 2.0**target.min_weight_exponent
     input_power = float(np.mean(np.square(calibration.signals[INPUT], dtype=np.float64))) or 1.0
     shift = round(math.log2(np.mean(np.square(kernel[kernel != 0])) / (finest**2 * input_power)) / 4)

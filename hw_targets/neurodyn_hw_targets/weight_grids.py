@@ -29,8 +29,9 @@ def weight_grids(network: Network, program: Program) -> dict[str, WeightGrid]:
     """
     circuit, grids = to_circuit(network), {}
     for node in network.nodes:
-        if isinstance(node.op, Dense | Conv) and (found := _connection(network, circuit, node, node.op)):
-            if grid := _grid(program, node.op.weight, *found):
+        if isinstance(op := node.op, Dense | Conv):
+            found = _connection(network, circuit, node, op)
+            if grid := found and _grid(program, op.weight, *found):
                 grids[node.name] = grid
     return grids
 
@@ -49,28 +50,24 @@ def _connection(
 
 
 def _grid(program: Program, weight: Array, layer: str, edge: Edge, wiring: Wiring) -> WeightGrid | None:
-    mantissas = Grid.for_weights(wiring.kernel, program.target, 0, 0)
+    mantissas, steps = Grid.for_weights(wiring.kernel, program.target, 0, 0), {}
     for group in program.groups:
         if (group.target, group.role) == (layer, "weights") and not group.bit:
             one_step = group.wiring.with_kernel(np.full(group.wiring.kernel.shape, mantissas.granule))
-            own_edge, steps = float_weights(program, replace(group, wiring=one_step))
-            if own_edge == edge:
-                own, folded = (
-                    np.abs(weight).reshape(len(weight), -1).max(axis=1),
-                    _row_peaks(wiring, len(weight)),
-                )
-                if len(folded) != len(own):
-                    own = own.max(keepdims=True)
-                step = _row_peaks(steps, len(weight)) * np.divide(
-                    own, folded, out=np.ones(len(own)), where=folded > 0
-                )
-                # A negative factor in between would swap the signs, so the range is kept to what the node has.
-                top = mantissas.top // mantissas.granule
-                return WeightGrid(step, -top * bool((weight < 0).any()), top * bool((weight > 0).any()))
-    return None
+            steps.update([float_weights(program, replace(group, wiring=one_step))])
+    if edge not in steps:
+        return None
+    own, folded = np.abs(weight).reshape(len(weight), -1).max(axis=1), _row_peaks(wiring, len(weight))
+    own = own if len(folded) == len(own) else own.max(keepdims=True)
+    step = _row_peaks(steps[edge], len(weight)) * np.divide(
+        own, folded, out=np.ones(len(own)), where=folded > 0
+    )
+    # A negative factor in between would swap the signs, so the range follows the node's own.
+    top = mantissas.top // mantissas.granule
+    return WeightGrid(step, -top * bool((weight < 0).any()), top * bool((weight > 0).any()))
 
 
 def _row_peaks(wiring: Wiring, rows: int) -> Array:
-    """The largest magnitude for each of `rows` output channels, or over all if the wiring has other channels."""
+    """The largest magnitude in each of `rows` output channels, or in all if the channels are others."""
     peaks = np.abs(wiring.kernel).max(axis=(0, 1))
     return np.asarray(peaks if len(peaks) == rows else peaks.max(keepdims=True))

@@ -44,7 +44,8 @@ def _within(
     for extreme in (np.min(value), np.max(value)) if np.size(value) else ():
         if not low <= extreme <= high:
             raise CompileError(
-                f"layer {layer!r}: {what} reaches {extreme}, but {program.target.name} holds {low} to {high}{advice}"
+                f"layer {layer!r}: {what} reaches {extreme}, but {program.target.name} holds {low} to "
+                f"{high}{advice}"
             )
 
 

@@ -126,7 +126,7 @@ def _required(task: Task, require: Iterable[str]) -> set[str]:
 
 @dataclass
 class _Session:
-    """The open simulators, and what has been found so far. Float always runs, and the emulator if Lava does."""
+    """The open simulators and the findings so far. Float always runs, and the emulator if Lava does."""
 
     subject: Subject
     program: Program | None

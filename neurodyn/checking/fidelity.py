@@ -29,7 +29,10 @@ def fidelity_failure(name: str, simulator: Simulator, network: Network, x: Array
     whose = "the source model" if name == "snntorch" else "the ONNX model"
     if (layer := _first_differing(network, expected, found)) is not None:
         spikes = [int(result.spike_counts[layer].sum()) for result in (found, expected)]
-        head = f"layer {layer!r}: it fires {spikes[0]:,} spikes where {whose} fires {spikes[1]:,}, or at other steps"
+        head = (
+            f"layer {layer!r}: it fires {spikes[0]:,} spikes where {whose} fires {spikes[1]:,}, or "
+            "at other steps"
+        )
         if rule := _matching_reset(network, layer, expected, x):
             own = _neurons(network)[layer].reset
             advice = (

@@ -12,7 +12,7 @@ from neurodyn.checking.sweep import Sweep
 from neurodyn.pages import BLUE, GREY, ORANGE, literal, new_figure
 
 _DRAWN_STEPS = 500
-_STYLES = {
+_STYLES: dict[str, dict[str, Any]] = {
     "snntorch": {"marker": "s", "color": "#9ca3af", "markersize": 11, "markerfacecolor": "none"},
     "float": {"marker": "o", "color": BLUE},
     "float-delayed": {"marker": "o", "color": BLUE, "markerfacecolor": "none", "markersize": 9},
@@ -33,7 +33,7 @@ def score_figure(report: Report) -> Figure:
     axes, places = figure.subplots(), np.arange(len(report.details))
     for number, name in enumerate(report.scores):
         offset = (number - (len(report.scores) - 1) / 2) * 0.11
-        style: dict[str, Any] = _STYLES[name]
+        style = _STYLES[name]
         axes.plot(
             places + offset, [row.scores[name] for row in report.details], linestyle="", label=name, **style
         )

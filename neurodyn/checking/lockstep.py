@@ -42,5 +42,8 @@ class Lockstep(Simulator):
 
     def _compare(self, layer: str, signal: str, lava: Array, emulated: Array) -> None:
         if self.failure is None and (count := np.count_nonzero(lava != emulated)):
-            message = f"layer {layer!r}: Lava and the emulator differ in {count:,} values of its {signal}. {_ADVICE}."
+            message = (
+                f"layer {layer!r}: Lava and the emulator differ in {count:,} values of its "
+                f"{signal}. {_ADVICE}."
+            )
             self.failure = Failure("lava", message, layer, signal)

@@ -19,7 +19,7 @@ SUFFIXES = (".html", ".json")
 
 @dataclass(frozen=True)
 class Deployment:
-    """What is known only if the network was compiled. Layers and attribution are of the training condition."""
+    """What compiling adds to a report. Layers and attribution are of the training condition."""
 
     target: Target
     inspection: Inspection
@@ -31,7 +31,7 @@ class Deployment:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """Print it, `save` it, or leave it as a notebook cell's value. `details` starts with the training condition."""
+    """Prints, saves and shows in a notebook. `details` starts with the training condition."""
 
     task: str
     metric: str
@@ -93,8 +93,8 @@ class Report:
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles out of the notebook.
-        style = "width: 100%; height: 44rem; border: 0"
-        return f'<iframe title="neurodyn report" sandbox style="{style}" srcdoc="{html.escape(self.to_html())}"></iframe>'
+        style, page = "width: 100%; height: 44rem; border: 0", html.escape(self.to_html())
+        return f'<iframe title="neurodyn report" sandbox style="{style}" srcdoc="{page}"></iframe>'
 
     @property
     def headline(self) -> str:
@@ -122,7 +122,10 @@ class Report:
     def _change(self, condition: Condition) -> str:
         assert condition.comparison is not None
         d = condition.comparison.difference
-        return f"{self.format(d.estimate, '+')} (95% interval {self.format(d.low, '+')} to {self.format(d.high, '+')})"
+        return (
+            f"{self.format(d.estimate, '+')} (95% interval {self.format(d.low, '+')} to "
+            f"{self.format(d.high, '+')})"
+        )
 
     @property
     def score_table(self) -> Table:

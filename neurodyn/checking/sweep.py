@@ -19,7 +19,7 @@ BITS = {"weight": (2, 3, 4, 5, 6, 8), "leak": (1, 2, 3, 4, 6, 8, 12), "threshold
 
 @dataclass(frozen=True)
 class Sweep:
-    """`scores` maps "weight", "leak" and "threshold" to the fixed-point score by bits; None if it cannot compile."""
+    """`scores` maps "weight", "leak" and "threshold" to the score by bits; None if it cannot compile."""
 
     metric: str
     baseline: float
@@ -57,7 +57,7 @@ def precision_sweep(
     headroom: float = HEADROOM,
     limit: int | None = None,
 ) -> Sweep:
-    """Compile a model, network or run at each width, and score it on the emulator in the training condition."""
+    """Compile a model, network or run at each width, and emulate its training condition."""
     if unknown := bits.keys() - BITS.keys():
         raise InputError(f"cannot sweep {min(unknown)!r}; choose from {', '.join(BITS)}")
     checked, chip = Subject.of(subject, task), get_target(target)

@@ -79,11 +79,15 @@ def _advice(cause: Cause, layer: str, comparison: Comparison, program: Program) 
     target = program.target
     match cause:
         case "weights":
-            return f"Fine-tune for {target.weight_bits}-bit weights (`neurodyn finetune`), or train for wider margins"
+            return (
+                f"Fine-tune for {target.weight_bits}-bit weights (`neurodyn finetune`), or train for "
+                "wider margins"
+            )
         case "leak":
             changes = ", ".join(x.detail for x in program.losses if x.layer == layer and x.kind == "leak")
             return (
-                f"With {target.decay_bits}-bit decays, {changes}. Train with a decay that the target can hold, "
+                f"With {target.decay_bits}-bit decays, {changes}. Train with a decay that the "
+                "target can hold, "
                 "or fine-tune (`neurodyn finetune`), which adopts it"
             )
         case "threshold":

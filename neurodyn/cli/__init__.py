@@ -1,4 +1,4 @@
-"""The command line. Results go to stdout and progress to stderr; heavy libraries load only when a command runs."""
+"""The command line. Results go to stdout and progress to stderr. Libraries load when a command runs."""
 
 import sys
 import traceback

@@ -150,7 +150,9 @@ def inspect(
         o.say("\n".join([repr(opened.network), *opened.network.assumptions]))
         raise
     activity = None if x is None else nd.Activity.of(program, x, nd.Emulator(program).run(x))
-    inspection = nd.inspect(opened.network, program, activity=activity, task=opened.run and opened.run.task)
+    inspection = nd.inspect(
+        opened.network, program, activity=activity, task=opened.run.task if opened.run else None
+    )
     print(json.dumps(inspection.to_dict(), indent=2) if as_json else inspection)
 
 
@@ -166,7 +168,8 @@ def _calibration(opened: o.Opened, data: Path | None, label: str | None, steps: 
         return Subject(opened.network, task).calibration()
     if (values := task.sample()[:, 0].size * len(task.scored)) > MAX_CALIBRATION_VALUES:
         raise nd.InputError(
-            f"{data} makes {values:,} input values, and calibration takes {MAX_CALIBRATION_VALUES:,}; give a part of it"
+            f"{data} makes {values:,} input values, and calibration takes {MAX_CALIBRATION_VALUES:,}; "
+            "give a part of it"
         )
     return np.concatenate(list(task.inputs()), axis=1)
 

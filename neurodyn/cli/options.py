@@ -74,4 +74,6 @@ class Opened:
             if steps is not None:
                 raise nd.InputError("a run has its own encoder; leave out --steps")
             return self.run.task_for(data, calibration=calibration, label=label)
-        return data and nd.task_for(self.network, data, calibration=calibration, label=label, steps=steps)
+        if data is None:
+            return None
+        return nd.task_for(self.network, data, calibration=calibration, label=label, steps=steps)

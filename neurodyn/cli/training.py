@@ -45,7 +45,8 @@ def train(
     if (columns := run.settings.columns) and run.settings.classes:
         name = repr(columns.label_name) if columns.label_name else columns.label_position
         print(
-            f"Learned {len(run.settings.classes)} classes in column {name} from {columns.feature_count} features."
+            f"Learned {len(run.settings.classes)} classes in column {name} from "
+            f"{columns.feature_count} features."
         )
     _finish(run, output, force, "")
 
@@ -98,6 +99,7 @@ def _finish(run: "nd.Run", output: Path, force: bool, check_options: str) -> Non
         else f"{scores.mean():.2%} accuracy"
     )
     print(
-        f"Saved {output}: {score} in float on held-out {'episodes' if task.metric == 'return' else 'samples'}."
+        f"Saved {output}: {score} in float on held-out "
+        f"{'episodes' if task.metric == 'return' else 'samples'}."
     )
     print(f"Next: neurodyn check {output}{check_options}")

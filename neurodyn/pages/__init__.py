@@ -29,7 +29,7 @@ def new_figure(width_inches: float, height_inches: float) -> Figure:
 
 
 def literal(text: str) -> str:
-    """A user's text for a label, which matplotlib would otherwise read as mathematics between dollar signs."""
+    """A user's text for a label. Matplotlib would read text between dollar signs as mathematics."""
     return text.replace("$", r"\$")
 
 

@@ -86,7 +86,8 @@ def million():
             resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
         )
         print(
-            f"  {name:16} {neurons:,} neurons on {cores:,} cores: {seconds:.1f} s, {peak_gb:.2f} GB at the peak"
+            f"  {name:16} {neurons:,} neurons on {cores:,} cores: {seconds:.1f} s, {peak_gb:.2f} "
+            "GB at the peak"
         )
 
 

@@ -1,6 +1,7 @@
 """The simulators beside snnTorch and Lava: `python tests/benchmarks/simulators.py`."""
 
 import time
+from itertools import pairwise
 
 import numpy as np
 import snntorch as snn
@@ -14,7 +15,7 @@ import neurodyn as nd
 def model_of(*widths):
     torch.manual_seed(0)
     layers = []
-    for fan_in, fan_out in zip(widths, widths[1:], strict=False):
+    for fan_in, fan_out in pairwise(widths):
         linear = nn.Linear(fan_in, fan_out)
         linear.weight.data *= 2.5
         layers += [linear, snn.Leaky(beta=0.9, init_hidden=True)]
