@@ -89,7 +89,7 @@ def test_if_the_encoding_alone_gave_the_papers_tables_they_would_be_reproduced()
     verdict = verdicts(lambda delta, prior: TABLE_18[delta], lambda delta, matched: TABLE_19[delta])
     for word in ("Table 18", "shrinks", "correlation", "lowest bound", "test error", "CV", "mean gradient"):
         assert verdict(word) == Verdict.REPRODUCED, word
-    assert verdict("holds") == Verdict.CONFOUNDED
+    assert verdict("holds") == Verdict.REPRODUCED
 
 
 def test_if_the_prior_and_the_amplitude_gave_them_the_controls_would_explain_them():

@@ -13,6 +13,7 @@ from neurodyn.studies.study import Row
 from neurodyn.studies.summary import Claim, Verdict
 
 TOLERANCE = 0.05
+GUESSING = 0.9
 Measure = Callable[[str, Row], pd.Series]
 
 
@@ -89,14 +90,13 @@ def _tightest_bound(of: Measure, settings: Settings) -> Claim:
         return {d: of("bound", bayesian(d, prior)) - best for d in settings.deltas if d != TRANSITION}
 
     own, shared = margins(None), margins(NARROW)
-    unclear = ", ".join(f"{delta:g}" for delta, margin in own.items() if not estimate(margin).above(0))
     return Claim(
         statement="Delta = 2 has the lowest bound",
         published="lower than the next, delta = 5, by 0.016",
         ours=_nearest(own, "lower"),
         control=f"under one prior, all bounds lie within {estimate(_spread(list(shared.values()))):.3f}",
         verdict=judge(list(own.values())),
-        reason=f"It is not clearly lower than at delta = {unclear}." if unclear else "",
+        reason=_unclear(own, "lower"),
     )
 
 
@@ -115,20 +115,24 @@ def _nearest(margins: dict[float, pd.Series], comparative: str) -> str:
     return f"{comparative} than the best other, delta = {rival:g}, by {estimates[rival]:.3f}"
 
 
+def _unclear(margins: dict[float, pd.Series], comparative: str) -> str:
+    deltas = [f"{d:g}" for d, margin in margins.items() if margin.count() and not estimate(margin).above(0)]
+    return f"It is not clearly {comparative} than at delta = {', '.join(deltas)}." if deltas else ""
+
+
 def _valid(results: Results) -> Claim:
     statement, published = "The bound holds in every run", "100% of runs"
     runs = results.frame(network="bayesian")
     if runs.empty:
         return Claim(statement=statement, published=published, ours="no result", verdict=Verdict.NOT_TESTED)
-    held, vacuous = int((runs.bound >= runs.gibbs_test_error).sum()), bool(runs.bound.min() >= 1)
-    verdict = Verdict.CONFOUNDED if vacuous else Verdict.REPRODUCED
+    held, lowest = int((runs.bound >= runs.gibbs_test_error).sum()), runs.bound.min()
     return Claim(
         statement=statement,
         published=published,
-        ours=f"above the Gibbs test error in {held} of {len(runs)} runs; lowest {runs.bound.min():.3f}",
+        ours=f"above the Gibbs test error in {held} of {len(runs)} runs; lowest {lowest:.3f}",
         control=f"no error can exceed 1, and {(runs.bound >= 1).sum()} of the bounds do",
-        verdict=verdict if held == len(runs) else Verdict.NOT_REPRODUCED,
-        reason="Every bound is vacuous." * vacuous,
+        verdict=Verdict.REPRODUCED if held == len(runs) else Verdict.NOT_REPRODUCED,
+        reason="But it says nothing: every bound is above the error of guessing." * bool(lowest > GUESSING),
     )
 
 
@@ -154,12 +158,15 @@ def _steadiest(of: Measure, settings: Settings) -> Claim:
     margins, transition = _gradient_margins(of, settings, "gradient_cv"), of("gradient_cv", plain(TRANSITION))
     matched = {delta: of("gradient_cv", plain(delta, matched=True)) for delta in settings.matched_deltas}
     removed = [mostly_removed(margins[d], cv - transition) for d, cv in matched.items() if d in margins]
+    beaten = [f"{delta:g}" for delta, cv in matched.items() if estimate(cv - transition).below(0)]
+    reversal = f" At the same RMS, delta = {', '.join(beaten)} is steadier." * bool(beaten)
     return Claim(
         statement="Delta = 2 has the lowest CV of the gradient norm",
         published=f"{TABLE_19[TRANSITION].gradient_cv}, lower than the next, delta = 1, by 0.094",
         ours=f"{estimate(transition):.3f}, {_nearest(margins, 'lower')}",
         control=_at_matched_amplitude(of, settings, "gradient_cv"),
         verdict=judge(list(margins.values()), explained=bool(removed) and all(removed)),
+        reason=(_unclear(margins, "lower") + reversal).strip(),
     )
 
 
@@ -171,6 +178,7 @@ def _largest_gradient(of: Measure, settings: Settings) -> Claim:
         ours=f"{estimate(of('gradient_mean', plain(TRANSITION))):.3f}, {_nearest(margins, 'higher')}",
         control=_at_matched_amplitude(of, settings, "gradient_mean"),
         verdict=judge(list(margins.values())),
+        reason=_unclear(margins, "higher"),
     )
 
 

@@ -13,6 +13,7 @@ from neurodyn.studies.results import Results
 from neurodyn.studies.statistics import Estimate
 from neurodyn.studies.study import Row
 from neurodyn.studies.summary import Plot, Section, Summary, Table
+from neurodyn_exporters.ops import Array
 
 INTRODUCTION = (
     'Appendix A.4 of "Constraint Breeds Generalization" trains a Bayesian spiking network on Duffing-encoded '
@@ -152,11 +153,14 @@ def _gradients(settings: Settings, results: Results) -> Plot:
             curves[f"delta = {delta:g} (control)"] = (plain(delta, matched=True), ":")
         for label, (match, style) in curves.items():
             if norms := results.arrays("epoch_norms", **match):
-                epochs = np.arange(len(norms[0])) + 1
-                axes.semilogy(
-                    epochs, np.mean(norms, axis=0), style, color=f"C{index}", linewidth=1, label=label
-                )
-    axes.set(xlabel="Epoch", ylabel="Gradient norm")
+                axes.plot(*_in_blocks(np.mean(norms, axis=0)), style, color=f"C{index}", label=label)
+    axes.set(xlabel="Epoch", ylabel="Gradient norm", ylim=(0, None))
     if axes.lines:
         figure.legend(loc="outside right upper", frameon=False, fontsize="small")
-    return Plot("gradients", figure, "Each epoch's mean gradient norm, averaged over seeds.")
+    return Plot("gradients", figure, "The gradient norm, averaged over seeds and blocks of epochs.")
+
+
+def _in_blocks(curve: Array, count: int = 20) -> tuple[list[float], list[float]]:
+    """The middle epoch of each block, and its mean."""
+    blocks = np.array_split(np.arange(len(curve)), min(count, len(curve)))
+    return [block.mean() + 1 for block in blocks], [curve[block].mean() for block in blocks]
