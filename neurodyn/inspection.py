@@ -98,7 +98,7 @@ class Inspection:
 
     @property
     def loss_table(self) -> Table:
-        rows = [(x.layer, f"{x.error:.2g}", f"{x.zeroed:,}", x.detail) for x in self.losses]
+        rows = [(x.layer, f"{x.error:.2g}", f"{x.zeroed:,}", x.detail) for x in self.losses if x.error]
         return Table(("layer", "largest error", "zeroed", "what is rounded"), rows, text=1)
 
     @property
@@ -125,7 +125,7 @@ class Inspection:
             if self.fit.fits
             else f"does not fit on {self.target}: {'; '.join(self.fit.problems)}"
         )
-        return [f"Fit: {verdict} ({chips}).", *self.fit.notes]
+        return [f"Fit ({chips}): {verdict}.", *self.fit.notes]
 
     @property
     def cost_table(self) -> Table:

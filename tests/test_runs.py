@@ -145,7 +145,7 @@ def test_a_damaged_folder_names_the_file(folder, name, damage):
         ({"version": 2}, "version 2.*upgrade"),
         ({"format": "other"}, "damaged"),
         ({"settings": {}}, "damaged"),
-        ({"encoder": {"kind": "lorenz"}}, "damaged"),
+        ({"encoder": {"kind": "rossler"}}, "damaged"),
         ({"sha256": []}, "damaged"),
     ],
 )

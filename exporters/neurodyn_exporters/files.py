@@ -43,7 +43,9 @@ def atomic_write(path: PathLike, *, overwrite: bool = False) -> Iterator[Path]:
 
 def _replace_folder(draft: Path, path: Path) -> None:
     """Swap in a folder, unless the old one holds files that the new one would not replace."""
-    foreign = sorted({entry.name for entry in path.iterdir()} - {entry.name for entry in draft.iterdir()})
+    foreign = sorted(
+        {entry.name for entry in path.iterdir()} - {entry.name for entry in draft.iterdir()} - {"__pycache__"}
+    )
     if foreign:
         raise InputError(f"{path} also holds {foreign[0]!r}, which replacing it would lose; move that away")
     old = path.rename(draft.with_name(f"{draft.name}.old"))

@@ -44,7 +44,7 @@ def _intrinsic(function: Callable[..., Any]) -> Any:
 class _Vector(types.Type):
     def __init__(self, dtype: Any, lanes: int = LANES) -> None:
         self.dtype, self.lanes = dtype, lanes
-        super().__init__(name=f"Vector({dtype}, {lanes})")  # type: ignore[no-untyped-call]
+        super().__init__(name=f"Vector({dtype}, {lanes})")
 
 
 _INTS, _FLOATS, _MASK = _Vector(types.int32), _Vector(types.float32), _Vector(types.boolean)
@@ -59,7 +59,7 @@ _LLVM = {
 
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: _Vector) -> None:
-        super().__init__(manager, vector, _LLVM[vector])
+        super().__init__(manager, vector, _LLVM[vector])  # type: ignore[no-untyped-call]
 
 
 register_model(_Vector)(_VectorModel)

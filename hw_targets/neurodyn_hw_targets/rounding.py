@@ -48,7 +48,8 @@ class Grid:
         return np.asarray(np.clip(np.ceil(exact), self.min_exponent, self.max_exponent))
 
     def nearest(self, weights: Array, exponent: Array | int) -> Array:
-        return np.clip(np.rint(weights / (self.granule * 2.0**exponent)) * self.granule, self.low, self.high)
+        mantissas = np.rint(weights / (self.granule * 2.0**exponent)) * self.granule
+        return np.asarray(np.clip(mantissas, self.low, self.high))
 
 
 class Part(NamedTuple):

@@ -50,7 +50,8 @@ def _connection(
 
 
 def _grid(program: Program, weight: Array, layer: str, edge: Edge, wiring: Wiring) -> WeightGrid | None:
-    mantissas, steps = Grid.for_weights(wiring.kernel, program.target, 0, 0), {}
+    mantissas = Grid.for_weights(wiring.kernel, program.target, 0, 0)
+    steps: dict[Edge, Wiring] = {}
     for group in program.groups:
         if (group.target, group.role) == (layer, "weights") and not group.bit:
             one_step = group.wiring.with_kernel(np.full(group.wiring.kernel.shape, mantissas.granule))

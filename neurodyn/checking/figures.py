@@ -67,7 +67,7 @@ def activity_figure(recordings: tuple[Recording, ...]) -> Figure:
 
 def _draw_raster(axes: Any, recording: Recording) -> None:
     in_float, in_fixed = recording.float_spikes[:_DRAWN_STEPS], recording.fixed_spikes[:_DRAWN_STEPS]
-    axes.set_title(f"{literal(recording.layer)}: spikes", loc="left", fontsize=10)
+    axes.set_title(f"spikes of layer {literal(recording.layer)}", loc="left", fontsize=10)
     if np.isinf(recording.threshold).all():
         axes.text(0.5, 0.5, "an analog readout, which does not spike", ha="center", color=GREY)
         axes.set_axis_off()
@@ -91,7 +91,7 @@ def _draw_membrane(axes: Any, recording: Recording) -> None:
     axes.plot(recording.fixed_membrane[:_DRAWN_STEPS, neuron], color=ORANGE, linestyle="--", label="fixed")
     if np.isfinite(recording.threshold[neuron]):
         axes.axhline(recording.threshold[neuron], color=GREY, linewidth=0.8, linestyle=":", label="threshold")
-    axes.set_title(f"membrane in row {neuron}", loc="left", fontsize=10)
+    axes.set_title(f"membrane of its row {neuron}", loc="left", fontsize=10)
 
 
 def sweep_figure(sweep: Sweep) -> Figure:

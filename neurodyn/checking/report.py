@@ -185,7 +185,7 @@ class Report:
         lines += [f"Assumed: {note}." for note in self.assumptions]
         if deployment := self.deployment:
             chip = deployment.inspection
-            lines += [*chip.summary, *chip.fit_summary[:1] * chip.fit.fits, chip.cost_summary]
+            lines += [*chip.summary, *chip.fit_summary * chip.fit.fits, chip.cost_summary]
             if not self.passed:
                 lines += ["", str(self.diagnosis_table), "", str(self.attribution_table)]
             if deployment.sweep:
