@@ -1,4 +1,4 @@
-"""Atomic writing that never replaces a user's results unasked."""
+"""Where files go, and atomic writing that never replaces a user's results unasked."""
 
 import filecmp
 import os
@@ -10,6 +10,17 @@ from pathlib import Path
 from neurodyn_exporters.errors import InputError
 
 PathLike = str | os.PathLike[str]
+
+
+def cache_folder() -> Path:
+    """Where downloads are kept: `NEURODYN_CACHE`, or the user's cache."""
+    import platformdirs
+
+    return (
+        Path(os.environ.get("NEURODYN_CACHE") or platformdirs.user_cache_dir("neurodyn"))
+        .expanduser()
+        .absolute()
+    )
 
 
 def require_free(path: PathLike) -> None:

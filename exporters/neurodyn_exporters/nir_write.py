@@ -53,7 +53,7 @@ def save_nir(network: Network, path: PathLike, *, portable: bool = False, overwr
     with atomic_write(path, overwrite=overwrite) as draft:
         write_tree(draft, tree)
     if misread:
-        warnings.warn(f"{path}: other tools will misread {misread}", PortabilityWarning, stacklevel=2)
+        warnings.warn(f"{path}: other tools will misread {misread}", PortabilityWarning, stacklevel=3)
 
 
 def misread_nodes(network: Network) -> dict[str, str]:

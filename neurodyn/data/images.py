@@ -12,13 +12,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from neurodyn_exporters.errors import InputError
-from neurodyn_exporters.files import PathLike
+from neurodyn_exporters.files import PathLike, cache_folder
 
 Pixels = NDArray[np.float32]
 
@@ -172,8 +171,7 @@ def _from_path(path: Path, longest_side: int | None) -> Images:
 def _download(data_set: BinarySet) -> Path:
     import pooch
 
-    cache = Path(os.environ.get("NEURODYN_CACHE") or platformdirs.user_cache_dir("neurodyn")).expanduser()
-    path = cache / "images" / data_set.url.rpartition("/")[2]
+    path = cache_folder() / "images" / data_set.url.rpartition("/")[2]
     if not path.exists():
         print(
             f"Fetching {data_set.name} ({data_set.megabytes:,} MB, once) into {path.parent}", file=sys.stderr

@@ -4,9 +4,8 @@ import os
 import sys
 from pathlib import Path
 
-import platformdirs
-
 from neurodyn_exporters.errors import LavaError
+from neurodyn_exporters.files import cache_folder
 from neurodyn_hw_targets.lava.supervised import SCRIPTS, Supervised
 
 # Lava is archived, so this release is final. It declares Python 3.10 and NumPy 1, which keeps pip from
@@ -23,8 +22,7 @@ def own_python() -> str | None:
 
 
 def lava_folder() -> Path:
-    cache = os.environ.get("NEURODYN_CACHE") or platformdirs.user_cache_dir("neurodyn")
-    return Path(cache).expanduser().absolute() / f"lava-nc-{VERSION}"
+    return cache_folder() / f"lava-nc-{VERSION}"
 
 
 def ensure_lava() -> Path:
