@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from neurodyn.models import MAX_WEIGHTS
 from neurodyn.progress import progress
 from neurodyn.training.adam import Adam
-from neurodyn.training.session import over_time, seeded, session
+from neurodyn.training.sequence import over_time
+from neurodyn.training.session import seeded, session
 from neurodyn.training.settings import History
 from neurodyn.validation import require_between, require_count, require_number
 from neurodyn_exporters.errors import InputError

@@ -52,6 +52,33 @@ def test_a_users_model_ends_on_the_targets_grid_and_scores_better_there(task):
     assert all(parameter.requires_grad for parameter in model.parameters())
 
 
+class OwnLoop(nn.Module):
+    def __init__(self, finish, sequence):
+        super().__init__()
+        self.fc, self.lif, self.finish, self.sequence = nn.Linear(64, 10), snn.Leaky(0.9), finish, sequence
+
+    def forward(self, x):
+        mem, spikes = self.lif.init_leaky(), []
+        for t in range(8):
+            spk, mem = self.lif(self.fc((x[:, t] if self.sequence else x).flatten(1)), mem)
+            spikes.append(spk)
+        return self.finish(spikes)
+
+
+@pytest.mark.parametrize(
+    ("finish", "sequence"),
+    [(torch.stack, False), (list, False), (sum, False), (lambda spikes: torch.stack(spikes, dim=1), True)],
+)
+def test_a_model_with_its_own_time_loop_trains_and_fine_tunes(task, finish, sequence):
+    torch.manual_seed(0)
+    model, settings = OwnLoop(finish, sequence), nd.ClassifierSettings(epochs=3, learning_rate=0.02, noise=0)
+    nd.train_model(model, task, settings)
+    nd.finetune(model, task, target=THREE_BITS, settings=settings)
+    report = nd.check(model, task, target=THREE_BITS, on="snntorch,fixed")
+    assert min(report.scores.values()) > 0.7
+    assert weight_error(report.deployment.inspection) < 1e-6
+
+
 def test_a_policy_is_fine_tuned_with_4_bit_weights():
     run, target = nd.train("cartpole"), nd.get_target("loihi2").with_bits(weight=4)
     nd.finetune(run, target=target)

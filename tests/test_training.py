@@ -16,7 +16,8 @@ from neurodyn.tasks.delayed import Delayed
 from neurodyn.training.policy import Policy, chip_latency_steps
 from neurodyn.training.recipes import train, train_model
 from neurodyn.training.reinforce import advantages, log_probabilities
-from neurodyn.training.session import over_time, seeded
+from neurodyn.training.sequence import over_time
+from neurodyn.training.session import seeded
 from neurodyn.training.settings import ClassifierSettings, ReinforceSettings
 from neurodyn_exporters.capture import export
 from neurodyn_exporters.errors import InputError

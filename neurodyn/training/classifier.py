@@ -16,7 +16,8 @@ from neurodyn.readouts import sum_over_time
 from neurodyn.tasks.classification import Classification
 from neurodyn.training.adam import Adam
 from neurodyn.training.batches import Batches
-from neurodyn.training.session import neuron_limits, over_time, session
+from neurodyn.training.sequence import over_time
+from neurodyn.training.session import neuron_limits, session
 from neurodyn.training.settings import ClassifierSettings, History
 from neurodyn_exporters.errors import InputError
 

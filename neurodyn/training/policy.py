@@ -4,7 +4,7 @@ import numpy.typing as npt
 import torch
 from torch import nn
 
-from neurodyn.training.session import Forward
+from neurodyn.training.sequence import Forward
 from neurodyn_exporters.capture import export
 from neurodyn_exporters.circuit import to_circuit
 from neurodyn_exporters.errors import InputError

@@ -17,9 +17,11 @@ from neurodyn.baselines import Baseline
 from neurodyn.progress import progress
 from neurodyn.tasks.control import Control, Move, Purpose
 from neurodyn.tasks.delayed import Delayed
+from neurodyn.training.adam import Adam
 from neurodyn.training.policy import Policy, chip_latency_steps
-from neurodyn.training.session import Forward, descend, neuron_limits, over_time, session
-from neurodyn.training.settings import History, ReinforceSettings
+from neurodyn.training.sequence import Forward, over_time
+from neurodyn.training.session import neuron_limits, session
+from neurodyn.training.settings import MAX_GRADIENT_NORM, History, ReinforceSettings
 from neurodyn_exporters.ops import Array
 
 
@@ -54,7 +56,7 @@ class _Learner:
             else Policy(model, self.forward, task.sample(), device)
         )
         self.policy = Delayed(player, latency_steps)
-        self.optimiser = torch.optim.Adam(model.parameters(), settings.learning_rate)
+        self.optimiser = Adam(model.parameters(), settings.learning_rate, max_gradient_norm=MAX_GRADIENT_NORM)
         self.limit_neurons = neuron_limits(model)
         self.rng = np.random.default_rng(settings.seed)
         self.target = math.inf if settings.target_return is None else settings.target_return
@@ -72,7 +74,7 @@ class _Learner:
                     if min(sampled, greedy) >= self.target:
                         return history
                 if not last:
-                    descend(self.optimiser, self._loss(moves))
+                    self.optimiser.descend(self._loss(moves))
                     self.limit_neurons()
                     tick(f"return {sampled:.1f}")
         self.model.load_state_dict(self.best_state)

@@ -1,21 +1,15 @@
-"""What the trainers share: a device, private randomness and a guarded update."""
+"""What the trainers share: a device, private randomness and limits on what neurons learn."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import cast
 
 import torch
 from snntorch import SpikingNeuron
 from torch import nn
 
-from neurodyn.acceleration import accelerate
-from neurodyn.training.adam import DIVERGED
-from neurodyn.training.settings import MAX_GRADIENT_NORM
 from neurodyn_exporters.errors import InputError
 
 MIN_THRESHOLD_FRACTION = 0.05  # of a layer's lowest at the start of training
-
-Forward = Callable[[torch.Tensor], torch.Tensor]
 
 
 @contextmanager
@@ -48,19 +42,6 @@ def session(model: nn.Module, device_name: str, seed: int) -> Iterator[torch.dev
             module.training = training
 
 
-def over_time(model: nn.Module) -> Forward:
-    """The model's first output for a whole (time, batch, ...) sequence, from rest."""
-    from neurodyn.baselines import Baseline  # which imports `seeded`
-
-    fast = model if isinstance(model, Baseline) else accelerate(model)
-
-    def forward(x: torch.Tensor) -> torch.Tensor:
-        output = fast(x)
-        return cast(torch.Tensor, output[0] if isinstance(output, tuple) else output)
-
-    return forward
-
-
 def neuron_limits(model: nn.Module) -> Callable[[], None]:
     """A function for after each update, which keeps learned thresholds positive and leaks from 0 to 1.
 
@@ -80,16 +61,6 @@ def neuron_limits(model: nn.Module) -> Callable[[], None]:
             parameter.detach().clamp_(low, high)
 
     return apply
-
-
-def descend(optimiser: torch.optim.Optimizer, loss: torch.Tensor) -> None:
-    """One update, with the gradient's norm clipped."""
-    optimiser.zero_grad()
-    loss.backward()
-    parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
-    if not nn.utils.clip_grad_norm_(parameters, MAX_GRADIENT_NORM).isfinite():
-        raise InputError(DIVERGED)
-    optimiser.step()
 
 
 def _device(name: str) -> torch.device:

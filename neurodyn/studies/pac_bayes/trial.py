@@ -10,7 +10,8 @@ from neurodyn.bayesian import BayesianSNN, PacBayesBound, posterior_errors, trai
 from neurodyn.models import Architecture
 from neurodyn.studies.pac_bayes.design import ENCODER, TRANSITION, Settings
 from neurodyn.studies.study import Data, Outcome, Trial
-from neurodyn.training.session import over_time, seeded
+from neurodyn.training.sequence import over_time
+from neurodyn.training.session import seeded
 from neurodyn_exporters.ops import Array
 
 CLASSES = 10

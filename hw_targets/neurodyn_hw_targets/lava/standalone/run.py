@@ -7,6 +7,7 @@ so start there to move to a chip. It needs lava-nc 0.10.0 and nothing else.
 import argparse
 import json
 import sys
+import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -143,8 +144,9 @@ def run(source: Path, destination: Path, force: bool) -> None:
         (trace,), _ = driver.run(x, [signal])
     finally:
         driver.close()
-    with destination.open("wb") as file:
-        np.save(file, decode(program.output, trace))
+    with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
+        np.save(draft := Path(scratch, "out.npy"), decode(program.output, trace))
+        draft.replace(destination)
 
 
 def main() -> int:
