@@ -1,6 +1,7 @@
 """Quantisation-aware fine-tuning: training on the very weights and leaks that the target will hold."""
 
 import copy
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from neurodyn.runs import Run
-from neurodyn.subject import Subject
+from neurodyn.subject import Subject, target_for
 from neurodyn.tasks.classification import Classification
 from neurodyn.tasks.control import Control
 from neurodyn.training.recipes import TrainerSettings, train_model
@@ -21,10 +22,11 @@ from neurodyn_exporters.files import PathLike
 from neurodyn_hw_targets.compiler import compile
 from neurodyn_hw_targets.isolation import chip_decays
 from neurodyn_hw_targets.program import Program
-from neurodyn_hw_targets.target import Target, get_target
+from neurodyn_hw_targets.target import Target
 from neurodyn_hw_targets.weight_grids import WeightGrid, weight_grids
 
 LEARNING_RATE_FACTOR = 0.3
+_OFF_GRID_STATE = 1.0  # a weight error of more than the state's lowest bit
 
 
 class _OnGrid(nn.Module):
@@ -48,7 +50,7 @@ def finetune(
     subject: "nn.Module | Run",
     task: Classification | Control | None = None,
     *,
-    target: Target | PathLike = "loihi2",
+    target: Target | PathLike | None = None,
     settings: TrainerSettings | None = None,
     sample: Any = None,
 ) -> History:
@@ -64,7 +66,7 @@ def finetune(
         raise InputError(
             "fine-tuning needs the snnTorch model or a run, and a Classification or Control task"
         )
-    chip = replace(get_target(target), synapse_groups=1)
+    chip = replace(target_for(subject, target), synapse_groups=1)
     program = compile(checked.network, chip, checked.calibration())
     before = copy.deepcopy(model.state_dict())
     try:
@@ -74,10 +76,29 @@ def finetune(
             stack.enter_context(_frozen_scales(model))
             for name, grid in weight_grids(checked.network, program).items():
                 stack.enter_context(_rounding(name, modules.get(name), grid))
-            return train_model(model, task, settings or default_settings(subject, task))
+            history = train_model(model, task, settings or default_settings(subject, task))
     except BaseException:
         model.load_state_dict(before)
         raise
+    if isinstance(subject, Run):
+        subject.target = chip
+    _warn_if_off_grid(Subject.of(subject, task, sample), chip)
+    return history
+
+
+def _warn_if_off_grid(tuned: Subject, target: Target) -> None:
+    program = compile(tuned.network, target, tuned.calibration())
+    for loss in program.losses:
+        if (
+            loss.kind == "weights"
+            and loss.error * program.population(loss.layer).scale.max() > _OFF_GRID_STATE
+        ):
+            warnings.warn(
+                f"layer {loss.layer!r}: its {loss.detail} are still rounded, by up to "
+                f"{loss.error:.2g}, since they "
+                "are not those of one Linear or Conv module alone; pool after a neuron rather than before it",
+                stacklevel=3,
+            )
 
 
 def default_settings(subject: "nn.Module | Run", task: Classification | Control) -> TrainerSettings:
@@ -125,7 +146,7 @@ def _rounding(name: str, module: nn.Module | None, grid: WeightGrid) -> Iterator
         raise InputError(
             f"layer {name!r}: fine-tuning needs its weight to be the plain parameter of a Linear or "
             "Conv module; "
-            "remove pruning and parametrisations first"
+            "use one, without pruning or parametrisations"
         )
     parametrize.register_parametrization(module, "weight", _OnGrid(grid, weight))
     try:

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from neurodyn.tables import Table, jsonable, quantity
+from neurodyn.tables import Table, counted, jsonable, quantity
 from neurodyn.tasks.task import Task
+from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.network import Network
 from neurodyn_exporters.ops import Array, Neuron, Shape
 from neurodyn_hw_targets.cost import Activity, Cost, cost
 from neurodyn_hw_targets.fit import Fit
-from neurodyn_hw_targets.program import Loss, Population, Program
+from neurodyn_hw_targets.program import Loss, Population, Program, require_program
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Inspection:
             "stock Lava processes only" if self.stock_only else f"not stock: {custom} would need microcode"
         )
         return [
-            f"Mapping: {processes}; latency {self.latency_steps} steps.",
+            f"Mapping: {processes}; latency {counted(self.latency_steps, 'step')}.",
             f"On the host: {'; '.join(self.host)}.",
         ]
 
@@ -119,7 +120,7 @@ class Inspection:
 
     @property
     def fit_summary(self) -> list[str]:
-        chips = f"{self.fit.chips:,} chip{'s' * (self.fit.chips != 1)}"
+        chips = counted(self.fit.chips, "chip")
         verdict = (
             self.fit.message
             if self.fit.fits
@@ -135,7 +136,7 @@ class Inspection:
             "synapses": f"{costs.synapses:,}",
             "connection sparsity": f"{costs.connection_sparsity:.1%}",
             "footprint": quantity(costs.footprint_bytes, "B"),
-            "latency": f"{costs.latency_steps} steps",
+            "latency": counted(costs.latency_steps, "step"),
         }
         if run is None:
             rows["estimated energy per step"] = _range_text(costs.step_energy_j, "J")
@@ -161,7 +162,11 @@ class Inspection:
     @property
     def cost_summary(self) -> str:
         run = self.cost.inference
-        energy, per = (run.energy_j, "inference") if run else (self.cost.step_energy_j, "step")
+        energy, per = (
+            (run.energy_j, f"inference of {run.steps:.0f} steps")
+            if run
+            else (self.cost.step_energy_j, "step")
+        )
         operations = f"{run.synaptic_ops:,.0f} synaptic operations and " if run else ""
         return f"Cost: {operations}an estimated {_range_text(energy, 'J')} per {per}, at {self.cost.basis}."
 
@@ -190,6 +195,9 @@ def inspect(
     network: Network, program: Program, *, activity: Activity | None = None, task: Task | None = None
 ) -> Inspection:
     """Describe a network and the program compiled from it. `activity` adds the cost per inference."""
+    require_program(program)
+    if not isinstance(network, Network):
+        raise InputError(f"inspect takes a Network, not a {type(network).__name__}; see export and load")
     neurons = {node.name: node.op for node in network.nodes if isinstance(node.op, Neuron)}
     readout = Neuron(np.zeros(1), emits="voltage")
     return Inspection(

@@ -24,6 +24,7 @@ from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.files import PathLike, atomic_write, require_free
 from neurodyn_exporters.network import Network
 from neurodyn_exporters.ops import Array
+from neurodyn_hw_targets.target import Target
 
 if TYPE_CHECKING:
     from torch import nn
@@ -58,7 +59,10 @@ class RunSettings:
 
 
 class Run:
-    """What `train` makes. A loaded run imports torch only if its `model` is asked for."""
+    """What `train` makes. A loaded run imports torch only if its `model` is asked for.
+
+    `target` is the one that it was fine-tuned for, if any, and is the default for checking and compiling it.
+    """
 
     def __init__(
         self,
@@ -66,8 +70,9 @@ class Run:
         task: Classification | Control,
         model: "nn.Module | tuple[Weights, Network]",
         history: History,
+        target: Target | None = None,
     ) -> None:
-        self.settings, self.task, self.history = settings, task, history
+        self.settings, self.task, self.history, self.target = settings, task, history, target
         self._model = None if isinstance(model, tuple) else model
         self._exported = model if isinstance(model, tuple) else None
 
@@ -97,7 +102,12 @@ class Run:
         return self._exported[1]
 
     def task_for(
-        self, data: PathLike | None = None, *, calibration: PathLike | None = None, label: Label = None
+        self,
+        data: PathLike | None = None,
+        *,
+        calibration: PathLike | None = None,
+        label: Label = None,
+        labelled: bool = True,
     ) -> Classification | Control:
         """The task on other files, through this run's columns, class names, normalisation and encoder.
 
@@ -109,7 +119,9 @@ class Run:
         if not isinstance(task, Classification) or task.training is None:
             raise InputError(f"{task.name} is scored in its environment, and takes no data file")
         return prepared(
-            task.scored if data is None else self._samples(data, label, task, self.settings.classes),
+            task.scored
+            if data is None
+            else self._samples(data, label, task, self.settings.classes if labelled else None),
             task.training,
             task.encoder,
             task.normalisation,
@@ -133,6 +145,7 @@ class Run:
                 "settings": asdict(self.settings),
                 "encoder": encoder,
                 "sha256": {name: _digest(folder / name) for name in FILES if (folder / name).exists()},
+                "target": self.target and asdict(self.target),
                 "history": self.history,
             }
             text = json.dumps(manifest, indent=1, default=lambda number: number.item())
@@ -173,7 +186,8 @@ def load_run(path: PathLike) -> Run:
         _verify(folder, manifest)
         settings = _settings(**manifest["settings"])
         stored = npz.read_arrays(folder / WEIGHTS), load(folder / NETWORK)
-        return Run(settings, _task(folder, settings, manifest), stored, list(manifest["history"]))
+        target = manifest["target"] and Target(**manifest["target"])
+        return Run(settings, _task(folder, settings, manifest), stored, list(manifest["history"]), target)
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:

@@ -1,18 +1,22 @@
 """What a check, a sweep or fine-tuning works on: a network, its task, and the model that it came from."""
 
+import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
+from neurodyn.readouts import last_step, sum_over_time
 from neurodyn.runs import Run
 from neurodyn.tasks.delayed import Delayed
 from neurodyn.tasks.task import Task
 from neurodyn_exporters.circuit import to_circuit
 from neurodyn_exporters.errors import InputError, NeurodynError
+from neurodyn_exporters.files import PathLike
 from neurodyn_exporters.network import Network
 from neurodyn_exporters.ops import Array
 from neurodyn_exporters.reference import Reference
 from neurodyn_exporters.simulator import Simulator
 from neurodyn_hw_targets.lowering import depths
+from neurodyn_hw_targets.target import LOIHI2, Target, get_target
 
 
 @dataclass(frozen=True)
@@ -35,13 +39,13 @@ class Subject:
         if not hasattr(task, "evaluate"):
             raise InputError(f"the task must be a Classification, a Control or a Task, not {task!r}")
         if isinstance(given, Network):
-            return cls(given, task)
+            return cls(given, _read_as(given, task))
         if isinstance(given, Run):
             return cls(network or given.network, task, given, task.sample()[0])
         if not hasattr(given, "named_modules"):
             raise InputError(f"expected an snnTorch model, a Network or a Run, not a {type(given).__name__}")
         exported, sample = _export(given, task.sample(), sample)
-        return cls(network or exported, task, given, sample)
+        return cls(network or exported, _read_as(exported, task), given, sample)
 
     def __post_init__(self) -> None:
         if (shape := self.task.sample().shape[2:]) != self.network.input_shape:
@@ -62,6 +66,21 @@ class Subject:
 
     def calibration(self) -> Array:
         return self.task.calibration(self.baseline())
+
+
+def target_for(subject: Any, target: Target | PathLike | None) -> Target:
+    """The target asked for; or else the one that a run was fine-tuned for; or else loihi2."""
+    if target is None:
+        target = (subject.target if isinstance(subject, Run) else None) or LOIHI2
+    return get_target(target)
+
+
+def _read_as(network: Network, task: Any) -> Task:
+    """The task, reading only the last step if that is how the model gives its answer."""
+    if network.readout == "last" and getattr(task, "readout", None) is sum_over_time:
+        task = copy.copy(task)
+        task.readout = last_step
+    return cast(Task, task)
 
 
 def _export(model: Any, x: Array, sample: Any) -> tuple[Network, Any]:

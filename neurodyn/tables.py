@@ -25,6 +25,10 @@ class Table(NamedTuple):
         )
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def quantity(value: float, unit: str) -> str:
     """Three figures under an SI prefix, such as 12.3 uJ."""
     power = min(max(math.floor(math.log10(value) / 3), -4), 3) if value > 0 else 0

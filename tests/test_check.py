@@ -12,6 +12,7 @@ from torch import nn
 
 import neurodyn as nd
 from neurodyn.checking.scoring import allowed_drop, paired_difference
+from neurodyn_exporters.ops import Neuron
 from small_networks import chain, leaky, mlp, spikes
 
 X = spikes((200, 25, 16))
@@ -167,6 +168,29 @@ def test_a_stateful_policy_is_judged_at_the_chips_latency():
     assert report.scores["float"] > 2 * report.scores["float-delayed"]
     assert report.details[0].comparison.difference.baseline == "float-delayed"
     assert report.passed
+    assert "latency of 8 steps" in report.cautions[0] in str(report)
+
+
+def test_a_silent_network_passes_with_cautions():
+    report = nd.check(mlp(16, 8, 4, threshold=100.0), nd.Classification(X), **QUICK)
+    assert "no neuron fires in layer 'lif0', 'lif1'" in report.cautions[0]
+    assert "same answer" in report.cautions[1]
+    assert not nd.check(mlp(16, 24, 6), nd.Classification(X), **QUICK).cautions
+
+
+def test_a_model_that_answers_with_its_last_step_is_read_there():
+    network = replace(chain((np.eye(2), Neuron(0, emits="voltage"))), readout="last")
+    x, y = np.zeros((10, 5, 2)), np.arange(10) % 2
+    x[np.arange(10), :-1, 1 - y] = x[np.arange(10), -1, y] = 1
+    assert nd.check(network, nd.Classification(x, y), **QUICK).scores == {"float": 1, "fixed": 1}
+
+
+def test_a_single_output_is_a_logit_and_a_limit_spans_sorted_data():
+    network, x = chain(([[1]], Neuron(0, emits="voltage"))), np.linspace(-1, 1, 100).reshape(100, 1, 1)
+    task = nd.Classification(x, np.arange(100) >= 50, calibration=x)
+    outcome = task.evaluate(nd.Reference(network), limit=10)
+    assert outcome.scores.all()
+    assert outcome.decisions.tolist() == [0] * 5 + [1] * 5
 
 
 def test_intervals():
@@ -198,6 +222,8 @@ def test_the_allowed_drop():
         ({"on": "snntorch"}, "needs the model"),
         ({"require": ["windy"]}, "no condition 'windy'"),
         ({"max_drop": -1}, "at least 0"),
+        ({"max_drop": 5}, "write 5% or 0.05"),
+        ({"on": "float", "sweep": True}, "add fixed"),
         ({"target": "truenorth"}, "unknown target"),
     ],
 )

@@ -53,7 +53,7 @@ def test_train_finetune_and_check_a_table(cli):
     )
     assert json.loads(cli("check mine --json --on snntorch,float,fixed").out)["scores"]["fixed"] > 0.85
     cli("finetune mine -o tuned --weight-bits 3 --epochs 30")
-    tuned = json.loads(cli(f"check tuned --json --weight-bits 3 --data iris.csv {QUICK}").out)
+    tuned = json.loads(cli(f"check tuned --json --data iris.csv {QUICK}").out)
     assert tuned["scores"]["fixed"] > 0.85
     assert max(loss["error"] for loss in tuned["losses"] if loss["kind"] == "weights") < 1e-6
 
@@ -98,6 +98,8 @@ def test_export_writes_each_format(cli, folder):
     onnx.checker.check_model(folder / "out.step.onnx")
     assert "no calibration data" in cli("export net.nir --to lava -o lava").err
     assert (folder / "lava/run.py").is_file()
+    mlp(4, 3, reset="zero").save(folder / "four.nir")
+    assert "calibrated on 9 steps" in cli("export four.nir --to lava -o four --data iris.csv --steps 9").err
 
 
 def test_inspect(cli):
@@ -122,6 +124,7 @@ def test_inspect(cli):
         ("check run --max-drop lots", "'lots'"),
         ("check run -o report.txt", ".html"),
         ("check run --weight-bits 12", "weight_bits"),
+        ("export run --to nir -o new --weight-bits 4", "--weight-bits has no effect"),
         ("train mnist -o new", "no task 'mnist'"),
         ("train digits -o run", "exists"),
         ("train digits -o new --hidden wide", "--hidden"),

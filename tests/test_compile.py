@@ -200,6 +200,71 @@ def test_fan_in_on_loihi1(reset):
     assert "4,096" in fits[1].message
 
 
+@pytest.mark.parametrize(
+    "neuron",
+    [
+        leaky(0.95, "zero", threshold=-50, v_reset=-70, drift=-65 * 0.05, gain=4),
+        leaky(0.9, "zero", threshold=-50, v_reset=-70, drift=-65 * 0.1, gain=3, alpha=0.5),
+        leaky(0.8, "zero", threshold=[1, -0.3, -0.1, 0.5]),
+        leaky(0.8, "subtract", threshold=[1, -0.3, 0, 0.5], drift=-0.4),
+        leaky(0, "zero", threshold=[1, -0.3, 0, 0.5]),
+    ],
+)
+def test_thresholds_that_are_not_positive_keep_their_spikes(neuron, on_lava):
+    weights = np.random.default_rng(0).normal(0.2, 0.6, (4, 8))
+    x = spikes((60, 8, 8))
+    expected, _, program = both(chain((2 * np.eye(8), leaky(0, "zero")), (weights, neuron)), x)
+    assert program.stock_only
+    assert 0.02 < expected[1:].mean() < 0.9
+    assert (on_lava(program, x) != expected).mean() < 0.1 * expected.mean()
+
+
+@pytest.mark.parametrize("target", ["loihi2", "loihi1"])
+def test_features_of_very_different_sizes_each_get_a_scale(target, on_lava):
+    rng, sizes = np.random.default_rng(0), np.geomspace(1e-3, 1e3, 12)
+    x = np.repeat(rng.normal(size=(1, 64, 12)) * sizes, 20, axis=0)
+    expected, found, program = both(chain((rng.normal(0, 0.2, (16, 12)) / sizes, leaky())), x, target)
+    assert count_error(expected, found) < 0.02
+    on_lava(program, x[:, :2])
+
+
+@pytest.mark.parametrize("target", ["loihi2", "loihi1"])
+@pytest.mark.parametrize(
+    "neuron", [Neuron(0.98, alpha=0.95, emits="voltage"), leaky(0.95, "zero", alpha=0.95)]
+)
+def test_a_long_memory_does_not_add_up_the_flooring(neuron, target):
+    rng = np.random.default_rng(0)
+    network = chain((rng.normal(0, 0.02, (16, 8)), rng.normal(0, 0.003, 16), neuron))
+    expected, found, _ = both(network, rng.normal(size=(150, 32, 8)), target)
+    # Loihi 1 floors each bit of the input apart. The mean of that is cancelled, but not its noise.
+    assert count_error(expected, found) < (0.05 if target == "loihi2" else 0.1)
+
+
+def test_a_known_length_buys_resolution():
+    network, x = mlp(32, 32, beta=1.0), spikes((40, 32, 32))
+    endless, brief = (nd.compile(network, calibration=x, max_steps=n).populations[0].vth for n in (None, 40))
+    assert brief > 4 * endless
+
+
+def test_a_neuron_fed_directly_compiles_for_loihi1():
+    x = np.random.default_rng(0).normal(size=(30, 8, 4))
+    expected, found, _ = both(nd.Network((4,), (Node("a", leaky(0.5), (Edge(INPUT),)),), "a"), x, "loihi1")
+    assert count_error(expected, found) < 0.05
+
+
+def test_a_program_for_spikes_refuses_fractions():
+    emulator = nd.Emulator(nd.compile(mlp(4, 4), "loihi1"))
+    with pytest.raises(nd.InputError, match="spikes or counts"):
+        emulator.run(np.full((5, 1, 4), 0.3))
+
+
+def test_a_tie_at_the_threshold_survives_without_calibration():
+    network, x = nd.Network((4,), (Node("a", leaky(0.9, "zero"), (Edge(INPUT),)),), "a"), spikes((50, 4, 4))
+    np.testing.assert_array_equal(
+        nd.Emulator(nd.compile(network)).run(x).output, nd.Reference(network).run(x).output
+    )
+
+
 LOOP = (Node("a", leaky(), (Edge(INPUT), Edge("b", 1))), Node("b", leaky(), (Edge("a"),)))
 
 
@@ -207,7 +272,7 @@ LOOP = (Node("a", leaky(), (Edge(INPUT), Edge("b", 1))), Node("b", leaky(), (Edg
     ("network", "message"),
     [
         (nd.Network((2,), LOOP, "b"), "loop with fewer steps of delay"),
-        (chain((np.eye(2), leaky(threshold=[1, -1]))), "'lif0': a threshold is -1"),
+        (chain((np.eye(2), leaky(threshold=[1, -1], alpha=0.5))), "'lif0': a threshold is -1"),
         (chain((1e6 * np.eye(2), leaky())), "'lif0'.*16-bit accumulator"),
         (
             nd.Network((2,), (Node("a", leaky(), (Edge(INPUT), Edge(INPUT, 70))),), "a"),

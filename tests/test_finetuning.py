@@ -7,6 +7,8 @@ from torch import nn
 
 import neurodyn as nd
 
+pytestmark = pytest.mark.filterwarnings("error:.*still rounded")
+
 THREE_BITS = nd.get_target("loihi2").with_bits(weight=3, leak=3)
 
 
@@ -85,6 +87,15 @@ def test_a_policy_is_fine_tuned_with_4_bit_weights():
     report = nd.check(run, target=target, on="fixed")
     assert weight_error(report.deployment.inspection) < 1e-6
     assert report.scores["fixed"] >= 195
+
+
+def test_weights_that_cannot_reach_the_grid_are_named(task):
+    torch.manual_seed(0)
+    model = nn.Sequential(
+        nn.Conv2d(1, 4, 3), nn.AvgPool2d(2), snn.Leaky(0.8, init_hidden=True), nn.Flatten(), nn.Linear(36, 10)
+    )
+    with pytest.warns(UserWarning, match="layer '2'.*still rounded"):
+        nd.finetune(model, task, target=THREE_BITS, settings=nd.ClassifierSettings(epochs=1))
 
 
 def test_a_failure_leaves_the_model_as_it_was(task):

@@ -10,7 +10,7 @@ from neurodyn_exporters import delivery, engine
 from neurodyn_exporters.circuit import Circuit, to_circuit
 from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.kernel_simulator import Job, KernelSimulator, Tally
-from neurodyn_exporters.lanes import LANES, filled, inlined, kernel, load, rounded, store, where
+from neurodyn_exporters.lanes import LANES, filled, inlined, kernel, load, store, where
 from neurodyn_exporters.layout import (
     FIRST_LAYER,
     INPUT_SOURCE,
@@ -41,25 +41,14 @@ class _Neurons(NamedTuple):
     drift: Array
     threshold: Array
     v_reset: Array
-    quantum: Array
 
 
 class Reference(KernelSimulator):
-    """Runs a network in float32, event-driven and threaded over the batch. Never imports torch.
-
-    `quanta` rounds the named layers' synaptic input to a multiple of each neuron's value, which shows what a
-    chip's resolution alone would cost.
-    """
+    """Runs a network in float32, event-driven and threaded over the batch. Never imports torch."""
 
     _dtype = np.float32
 
-    def __init__(
-        self,
-        network: Network | Circuit,
-        *,
-        threads: int | None = None,
-        quanta: dict[str, Array] | None = None,
-    ) -> None:
+    def __init__(self, network: Network | Circuit, *, threads: int | None = None) -> None:
         if not isinstance(network, Network | Circuit):
             raise InputError(
                 f"Reference takes a Network, not a {type(network).__name__}; see export and load"
@@ -75,15 +64,15 @@ class Reference(KernelSimulator):
         layout = lay_out(math.prod(circuit.input_shape), sizes, connections, np.float32, undelayed)
         neurons = {layer.name: layer.neuron for layer in circuit.layers}
         rows = [
-            (engine.RULES[n.reset], n.emits == "voltage", name == circuit.output, name in (quanta or {}))
+            (engine.RULES[n.reset], n.emits == "voltage", name == circuit.output)
             for name, n in neurons.items()
         ]
         parameters = (
             layout.spread({name: getattr(neuron, field) for name, neuron in neurons.items()}, np.float32)
-            for field in _Neurons._fields[1:-1]
+            for field in _Neurons._fields[1:]
         )
-        layers = table("rule emits_voltage is_output rounds", rows)
-        self._neurons = _Neurons._make((layers, *parameters, layout.spread(quanta or {}, np.float32, 1)))
+        layers = table("rule emits_voltage is_output", rows)
+        self._neurons = _Neurons(layers, *parameters)
         self._watching = False
         super().__init__(layout, circuit.input_shape, circuit.output, threads)
 
@@ -162,7 +151,7 @@ def _update(
 ) -> None:
     layer, kind = plan.sources[FIRST_LAYER + number], neurons.layers[number]
     rule, emits_voltage, is_output, start = kind.rule, kind.emits_voltage, kind.is_output, layer.start
-    rounds, biased = kind.rounds, step >= layer.constant_from
+    biased = step >= layer.constant_from
     delivery.gather(plan, state, row, layer, step, tally.scratch.sums)
     tail = delivery.event_list(state, row, layer, step)
     for offset in range(0, layer.width, LANES):
@@ -170,8 +159,6 @@ def _update(
         at = row * state.voltage.shape[1] + slot
         drive = engine.take_drive(plan, state, tally.scratch, slot, offset, at, tile_row, biased)
         old, threshold = load(state.voltage, at), load(neurons.threshold, slot)
-        if rounds:
-            drive = rounded(drive / load(neurons.quantum, slot)) * load(neurons.quantum, slot)
         current = load(neurons.alpha, slot) * load(state.current, at) + drive
         decayed = load(neurons.beta, slot) * old
         peak = engine.integrate(rule, old, decayed, current + load(neurons.drift, slot), threshold)

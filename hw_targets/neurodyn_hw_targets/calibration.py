@@ -1,7 +1,6 @@
 """What the float network does on calibration data: its ranges, and a sample of its activity."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -9,7 +8,6 @@ from neurodyn_exporters.circuit import BIAS, Circuit
 from neurodyn_exporters.network import INPUT
 from neurodyn_exporters.ops import Array
 from neurodyn_exporters.reference import Peaks, Reference
-from neurodyn_exporters.simulator import as_input
 
 _SAMPLED_FRAMES = 8192
 _SAMPLED_VALUES = 1 << 23
@@ -18,16 +16,20 @@ _PROBE_OPERATIONS = 1 << 30
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """Attributes:
-    measured: False if generated input stood in for data.
-    input_limit: The magnitude at which the host saturates.
-    whole_numbers: Whether the input is spikes or counts.
-    saturated_peaks: The peaks when the same input is so large that all of it saturates.
-    signals: What each source sent in a sample of the data, as (time, batch, neurons).
+    """What the quantiser knows of the input and of the network's response.
+
+    Attributes:
+        measured: False if generated input stood in for data.
+        horizon_steps: The longest run to guard against; infinite by default.
+        input_limit: The magnitude at which the host saturates.
+        whole_numbers: Whether the input is spikes or counts.
+        saturated_peaks: The peaks when the same input is so large that all of it saturates.
+        signals: What each source sent in a sample of the data, as (time, batch, neurons).
     """
 
     measured: bool
     steps: int
+    horizon_steps: float
     input_peak: float
     input_limit: float
     signed: bool
@@ -37,13 +39,10 @@ class Calibration:
     signals: dict[str, Array]
 
 
-def calibrate(circuit: Circuit, data: Any, headroom: float, steps: int | None, binary: bool) -> Calibration:
-    """Without `data`, probe with inputs in [-1, 1], or with spikes if the target takes only `binary` ones."""
-    x = (
-        _probe(circuit, steps, binary)
-        if data is None
-        else as_input(data, circuit.input_shape, ("time", "batch"))
-    )
+def calibrate(
+    circuit: Circuit, x: Array, *, measured: bool, headroom: float, horizon_steps: float, binary: bool
+) -> Calibration:
+    """`x` is (time, batch, ...). A `binary` target gives spikes no headroom, which would cost it lines."""
     lowest, reference = float(x.min()), Reference(circuit)
     peak, whole_numbers = max(float(x.max()), -lowest) or 1.0, all((np.rint(f) == f).all() for f in x)
     limit = peak if binary and whole_numbers and peak == 1 else peak * headroom
@@ -58,8 +57,9 @@ def calibrate(circuit: Circuit, data: Any, headroom: float, steps: int | None, b
     signals |= {INPUT: sample.reshape(*sample.shape[:2], -1), BIAS: np.ones((len(sample), 1, 1), np.float32)}
     saturated = reference.peaks(np.sign(x[:, :: -(-x.shape[1] // sample.shape[1])]) * limit)
     return Calibration(
-        data is not None,
+        measured,
         len(x),
+        horizon_steps,
         peak,
         limit,
         lowest < 0,
@@ -78,8 +78,8 @@ def _sample(x: Array, circuit: Circuit) -> Array:
     return x[:frames, np.linspace(0, x.shape[1] - 1, samples).astype(int)]
 
 
-def _probe(circuit: Circuit, steps: int | None, binary: bool) -> Array:
-    """Spikes from sparse to dense, and signed noise."""
+def probe(circuit: Circuit, steps: int | None, binary: bool) -> Array:
+    """Spikes from sparse to dense, and signed noise unless the target takes only `binary` input."""
     synapses = sum(wiring.synapses for layer in circuit.layers for wiring in layer.connections.values())
     length = max(min(steps or 256, _PROBE_OPERATIONS // (8 * synapses + 1)), 2)
     rng = np.random.default_rng(0)

@@ -10,7 +10,10 @@ from neurodyn_exporters.circuit import Circuit, to_circuit
 from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.files import PathLike
 from neurodyn_exporters.network import Network
-from neurodyn_hw_targets.calibration import Calibration, calibrate
+from neurodyn_exporters.ops import Array
+from neurodyn_exporters.simulator import as_input
+from neurodyn_hw_targets.calibration import Calibration, calibrate, probe
+from neurodyn_hw_targets.equalising import for_boosted_input, input_boosts
 from neurodyn_hw_targets.lowering import depths, lower
 from neurodyn_hw_targets.program import InputFormat, OutputFormat, Population, Program
 from neurodyn_hw_targets.quantiser import Quantiser
@@ -27,6 +30,7 @@ def compile(
     calibration: Any = None,
     *,
     headroom: float = HEADROOM,
+    max_steps: int | None = None,
 ) -> Program:
     """Quantise a network for a target.
 
@@ -35,6 +39,8 @@ def compile(
         calibration: Typical input as (time, batch, ...), as long as a whole sample or episode. Without it,
             inputs are assumed to lie in [-1, 1] and scales come from worst-case bounds.
         headroom: The host saturates the input at this multiple of the calibration's peak.
+        max_steps: The longest that the network runs between resets. By default neurons with little leak are
+            guarded against wrapping round in a run of any length, which costs them resolution.
 
     Raises:
         CompileError: If the target cannot represent the network. A failure to fit is only recorded.
@@ -43,13 +49,25 @@ def compile(
         raise InputError(f"compile takes a Network, not a {type(network).__name__}; see export and load")
     if not 1 <= headroom < math.inf:
         raise InputError(f"headroom must be at least 1, not {headroom}")
-    chip, circuit = get_target(target), to_circuit(network)
+    if max_steps is not None and max_steps < 1:
+        raise InputError(f"max_steps must be at least 1, not {max_steps}")
+    chip, circuit, measured = get_target(target), to_circuit(network), calibration is not None
+    binary = chip.payload_bits == 1
+    x = (
+        as_input(calibration, circuit.input_shape, ("time", "batch"))
+        if measured
+        else probe(circuit, network.steps, binary)
+    )
+    if (boosts := input_boosts(circuit, x) if measured else None) is not None:
+        circuit, x = for_boosted_input(circuit, boosts), x * boosts.reshape(circuit.input_shape)
     layers, depth = lower(circuit, chip), depths(circuit)
-    measured = calibrate(circuit, calibration, headroom, network.steps, binary=chip.payload_bits == 1)
-    scaled = choose_scales(layers, measured, chip)
-    program = _assemble(circuit, Quantiser(scaled, depth, measured, chip, split=chip.synapse_groups > 1))
+    seen = calibrate(
+        circuit, x, measured=measured, headroom=headroom, horizon_steps=max_steps or math.inf, binary=binary
+    )
+    quantiser = Quantiser(choose_scales(layers, seen, chip), depth, seen, chip, split=chip.synapse_groups > 1)
+    program = _assemble(circuit, quantiser, boosts)
     if not program.fit.fits and any(group.fine and group.role == "weights" for group in program.groups):
-        unsplit = _assemble(circuit, Quantiser(scaled, depth, measured, chip, split=False))
+        unsplit = _assemble(circuit, replace(quantiser, split=False), boosts)
         if unsplit.fit.fits:
             return replace(
                 unsplit, notes=(*unsplit.notes, "second synapse groups were left out in order to fit")
@@ -57,12 +75,12 @@ def compile(
     return program
 
 
-def _assemble(circuit: Circuit, quantiser: Quantiser) -> Program:
+def _assemble(circuit: Circuit, quantiser: Quantiser, boosts: Array | None) -> Program:
     form, layers = quantiser.quantise(circuit.input_shape)
     populations = tuple(layer.population for layer in layers)
     program = Program(
         quantiser.target,
-        form,
+        replace(form, boosts=boosts),
         populations,
         tuple(group for layer in layers for group in layer.groups),
         _output_format(circuit, next(p for p in populations if p.name == circuit.output)),
@@ -97,6 +115,8 @@ def _notes(
         notes = [f"no calibration data: the scales come from worst-case bounds, and {span}"]
         unsafe = [name for name, layer in scaled.items() if layer.resolution > layer.bounds.worst_case]
         notes += [f"layer {name!r}: no useful scale rules out overflow, so calibrate it" for name in unsafe]
+    if form.whole_numbers:
+        notes.append("the input must be spikes or counts")
     for population in populations:
         if not population.stock:
             notes.append(
@@ -105,7 +125,6 @@ def _notes(
         elif (decays := len(np.unique(population.du * 4096 + population.dv))) > 1:
             notes.append(
                 f"layer {population.name!r} passes {decays} different decays to one LIF process; "
-                "Lava's simulator "
-                "runs that, but a chip may need a process for each"
+                "Lava's simulator runs that, but a chip may need a process for each"
             )
     return tuple(notes)

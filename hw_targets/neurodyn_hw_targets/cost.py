@@ -15,7 +15,7 @@ from neurodyn_exporters.simulator import Result, as_input
 from neurodyn_exporters.wiring import Wiring
 from neurodyn_hw_targets.fit import Fit, fit
 from neurodyn_hw_targets.host import encode
-from neurodyn_hw_targets.program import BIAS, Population, Program, SynapseGroup
+from neurodyn_hw_targets.program import BIAS, Population, Program, SynapseGroup, require_program
 
 Line = tuple[str, int | None]  # a source, and a bit of it or None for its whole value
 Range = tuple[float, float]
@@ -126,6 +126,7 @@ class Cost:
 
 def cost(program: Program, activity: Activity | None = None, *, placement: Fit | None = None) -> Cost:
     """Count operations and estimate their cost. `placement` saves working out `fit(program)` again."""
+    require_program(program)
     target, placement = program.target, placement or fit(program)
     weights = [used for _, used in _model_weights(program)]
     entries, neurons = sum(w.kernel.size for w in weights), sum(p.size for p in program.populations)

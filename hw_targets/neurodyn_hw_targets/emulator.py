@@ -9,7 +9,6 @@ import numpy as np
 import numpy.typing as npt
 
 from neurodyn_exporters import delivery, engine
-from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.kernel_simulator import Job, KernelSimulator, Tally
 from neurodyn_exporters.lanes import (
     LANES,
@@ -38,7 +37,7 @@ from neurodyn_exporters.network import INPUT
 from neurodyn_exporters.ops import Array
 from neurodyn_exporters.simulator import Result, as_input, require_finite
 from neurodyn_hw_targets.host import decode
-from neurodyn_hw_targets.program import Population, Program
+from neurodyn_hw_targets.program import Population, Program, require_program
 from neurodyn_hw_targets.target import ACTIVATION_SHIFT, DECAY_BITS, STATE_BITS
 
 OVERFLOWS = ("accumulator", "current", "voltage", "payload")
@@ -53,7 +52,8 @@ class _Chip(NamedTuple):
     keep_v: Array
     bias: Array
     threshold: Array
-    input: Array  # scale, low, high
+    input_scales: Array
+    input_range: Array
     limits: Array  # largest accumulator, largest state, steps to drain
 
 
@@ -66,8 +66,7 @@ class Emulator(KernelSimulator):
     _dtype = np.int32
 
     def __init__(self, program: Program, *, threads: int | None = None) -> None:
-        if not isinstance(program, Program):
-            raise InputError(f"Emulator takes a Program, not a {type(program).__name__}; see compile")
+        require_program(program)
         self.program, self.latency_steps = program, program.latency_steps
         populations, target = program.populations, program.target
         graded = {p.name for p in populations if p.payload_shift is not None}
@@ -90,7 +89,8 @@ class Emulator(KernelSimulator):
             layout.spread({p.name: _UNITY - p.dv for p in populations}, np.int32),
             layout.spread({p.name: p.bias_mant << p.bias_exp for p in populations}, np.int32),
             layout.spread({p.name: p.vth << ACTIVATION_SHIFT for p in populations}, np.int32),
-            np.array([program.input.scale, program.input.low, program.input.high], np.float32),
+            layout.spread({INPUT: program.input.scales}, np.float32),
+            np.array([program.input.low, program.input.high], np.float32),
             np.array([*widths, program.drain_steps]),
         )
         super().__init__(layout, program.input.shape, program.output.population, threads)
@@ -120,6 +120,7 @@ class Emulator(KernelSimulator):
         return replace(result, clipped_inputs=clipped, overflows=overflows)
 
     def _advance(self, job: Job, state: State, tally: Tally, first: int, end: int, step: int) -> None:
+        self.program.input.require_sendable(job.x[:, first:end])
         _emulate(self._layout.plan, self._chip, job, state, tally, first, end, step)
 
     def _extra(self) -> Array:
@@ -161,11 +162,12 @@ def _send_input(
 ) -> None:
     """`host.encode`, fused with the search for events. A negative `frame` sends nothing."""
     source, inputs, clipped = plan.sources[INPUT_SOURCE], job.x.shape[2], 0
-    scale, low, high = chip.input[0], chip.input[1], chip.input[2]
+    low, high = chip.input_range[0], chip.input_range[1]
     tail = delivery.event_list(state, row, source, step)
     for slot in range(0, inputs if frame >= 0 else 0, LANES):
         values = rounded(
-            engine.input_lanes(job.x, frame * inputs + slot, inputs - slot, tally.scratch.spare) * scale
+            engine.input_lanes(job.x, frame * inputs + slot, inputs - slot, tally.scratch.spare)
+            * load(chip.input_scales, slot)
         )
         outside = bits((values < low) | (values > high))
         if outside:

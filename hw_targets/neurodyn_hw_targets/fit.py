@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from neurodyn_hw_targets.partition import AXONS_IN, AXONS_OUT, MEMORY, NEURONS, Layer, partition
-from neurodyn_hw_targets.program import Program
+from neurodyn_hw_targets.program import Program, require_program
 from neurodyn_hw_targets.target import Target
 
 _UNITS = {NEURONS: "neurons", MEMORY: "bytes of synapse memory", AXONS_IN: AXONS_IN, AXONS_OUT: AXONS_OUT}
@@ -65,6 +65,7 @@ class Fit:
 
 def fit(program: Program) -> Fit:
     """Partition `program` onto cores. A program that does not fit is reported, not refused."""
+    require_program(program)
     target, placed = program.target, partition(program)
     layers = tuple(_summarise(layer) for layer in placed)
     cores, available = sum(layer.cores for layer in layers), target.chips * target.cores_per_chip

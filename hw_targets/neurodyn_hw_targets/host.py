@@ -9,7 +9,8 @@ from neurodyn_hw_targets.program import InputFormat, OutputFormat
 def encode(form: InputFormat, x: Array) -> tuple[Array, int]:
     """Finite float32 (..., *shape) as saturated int32 (..., inputs), and how many values were clipped."""
     with np.errstate(over="ignore"):
-        rounded = np.rint(x.reshape(*x.shape[: x.ndim - len(form.shape)], -1) * np.float32(form.scale))
+        scales = np.float32(form.scale) * (np.float32(1) if form.boosts is None else form.boosts)
+        rounded = np.rint(x.reshape(*x.shape[: x.ndim - len(form.shape)], -1) * scales)
     saturated = np.clip(rounded, form.low, form.high)
     return saturated.astype(np.int32), int(np.count_nonzero(saturated != rounded))
 

@@ -10,6 +10,7 @@ from neurodyn_exporters.circuit import BIAS, Circuit, Layer
 from neurodyn_exporters.network import INPUT, Edge
 from neurodyn_exporters.ops import Array
 from neurodyn_exporters.reference import Reference
+from neurodyn_exporters.simulator import Result
 from neurodyn_exporters.wiring import Wiring
 from neurodyn_hw_targets.host import encode
 from neurodyn_hw_targets.lowering import UNITY
@@ -20,29 +21,27 @@ Cause = Literal["weights", "leak", "threshold", "input"]
 CAUSES: tuple[Cause, ...] = get_args(Cause)
 
 
-def run_with_only(
-    cause: Cause, circuit: Circuit, program: Program, layers: Collection[str], x: Array
-) -> Array:
-    """The float output with only `cause` quantised, in the named layers.
+def run_rounded(
+    causes: Collection[Cause], circuit: Circuit, program: Program, layers: Collection[str], x: Array
+) -> Result:
+    """Run in float with only these causes quantised, in the named layers.
 
-    "threshold" rounds synaptic input to the units in which the integer threshold is counted.
+    "threshold" is what the others leave: counting the membrane in whole units of an integer threshold, which
+    rounds biases and floors sums. It has no float form, so compare the emulator with a run of the others.
     """
-    if cause == "input":
-        return (
-            Reference(circuit).run(encode(program.input, x)[0].reshape(x.shape) / program.input.scale).output
-        )
-    if cause == "threshold":
-        quanta = {name: 2**ACTIVATION_SHIFT / program.population(name).scale for name in layers}
-        return Reference(circuit, quanta=quanta).run(x).output
-    change = _with_rounded_weights if cause == "weights" else _with_rounded_leak
-    changed = tuple(change(layer, program) if layer.name in layers else layer for layer in circuit.layers)
-    return Reference(replace(circuit, layers=changed)).run(x).output
+    if "input" in causes:
+        x = (encode(program.input, x)[0] / program.input.scales).reshape(x.shape)
+    for cause, change in (("weights", _with_rounded_weights), ("leak", _with_rounded_leak)):
+        if cause in causes:
+            changed = (change(layer, program) if layer.name in layers else layer for layer in circuit.layers)
+            circuit = replace(circuit, layers=tuple(changed))
+    return Reference(circuit).run(x)
 
 
 def float_weights(program: Program, group: SynapseGroup) -> tuple[Edge, Wiring]:
     """The float connection that a group stands for."""
     target = program.population(group.target)
-    depth, per_unit = 0, np.full(group.wiring.shape[1], program.input.scale if group.source == INPUT else 1.0)
+    depth, per_unit = 0, program.input.scales if group.source == INPUT else np.ones(group.wiring.shape[1])
     if group.source not in (INPUT, BIAS):
         source = program.population(group.source)
         depth = source.depth_steps

@@ -21,7 +21,7 @@ class Lowered:
     """A layer in the shape of one Lava process, with integer decays and everything else still in float.
 
     Attributes:
-        threshold: The layer's own, or raised above zero with the bias to match.
+        offset: What the chip's voltage lies above the float one, so that its threshold is positive.
         connections: The layer's own, and those that stand in for its reset and drift.
         sends_voltage: Whether other layers read its voltage, as a graded spike.
     """
@@ -29,12 +29,16 @@ class Lowered:
     layer: Layer
     du: Array
     dv: Array
-    threshold: Array
+    offset: Array
     reset: Reset
     fires: bool
     membrane: Literal["current", "voltage"]
     sends_voltage: bool
     connections: dict[tuple[Edge, Role], Wiring]
+
+    @property
+    def threshold(self) -> Array:
+        return np.asarray(self.layer.neuron.threshold + self.offset)
 
     @property
     def keep_u(self) -> Array:
@@ -72,16 +76,21 @@ def _lower(layer: Layer, sends_voltage: bool, target: Target) -> Lowered:
         )
     keep_u, keep_v = (neuron.beta, 0 * neuron.beta) if in_current else (neuron.alpha, neuron.beta)
     du, dv = np.maximum(decay_code(keep_u, target), 1) - 1, np.minimum(decay_code(keep_v, target), UNITY - 1)
-    threshold = _chip_threshold(layer) if fires else neuron.threshold
+    offset = _voltage_offset(layer, reset) if fires else np.zeros(layer.size)
     connections: dict[tuple[Edge, Role], Wiring] = {
         (edge, "bias" if edge.source == BIAS else "weights"): wiring
         for edge, wiring in layer.connections.items()
     }
-    drift = neuron.drift + (threshold - neuron.threshold if fires else 0)
-    _add_to_voltage(connections, layer, Edge(BIAS), drift)
-    _add_to_voltage(connections, layer, Edge(layer.name, 1), _reset_jump(layer, in_current))
+    # The first step lifts the voltage to its offset. Later ones only make up for the leak.
+    # snnTorch's subtraction also acts in the first step, if the threshold is below the voltage at rest.
+    first = neuron.beta * offset - (
+        np.minimum(neuron.threshold, 0) if offset.any() and neuron.reset == "subtract" else 0
+    )
+    _add_to_voltage(connections, layer, Edge(BIAS), neuron.drift + (1 - neuron.beta) * offset + first)
+    _add_to_voltage(connections, layer, Edge(BIAS, 1), -first)
+    _add_to_voltage(connections, layer, Edge(layer.name, 1), _reset_jump(layer, in_current, offset))
     membrane: Literal["current", "voltage"] = "current" if in_current else "voltage"
-    return Lowered(layer, du, dv, threshold, reset, fires, membrane, sends_voltage, connections)
+    return Lowered(layer, du, dv, offset, reset, fires, membrane, sends_voltage, connections)
 
 
 def _membrane_fits_current(layer: Layer, fires: bool) -> bool:
@@ -120,29 +129,29 @@ def _why_custom(layer: Layer, sends_voltage: bool) -> str:
     )
 
 
-def _chip_threshold(layer: Layer) -> Array:
+def _voltage_offset(layer: Layer, process_reset: Reset) -> Array:
     """A chip's threshold is unsigned, and a layer shares one, so each neuron's must scale to it."""
-    neuron = layer.neuron
-    if (neuron.threshold > 0).all() or not neuron.threshold.any():
-        return neuron.threshold
-    if not (
-        neuron.alpha.any() or neuron.beta.any() or "subtract" in neuron.reset or neuron.emits == "voltage"
-    ):
-        return np.full(layer.size, np.abs(neuron.threshold).max())
-    raise CompileError(
-        f"layer {layer.name!r}: a threshold is {neuron.threshold.min():g}, but a chip's is positive; "
-        "keep learned thresholds above 0"
-    )
+    neuron, threshold = layer.neuron, layer.neuron.threshold.astype(np.float64)
+    if (threshold > 0).all() or not threshold.any():
+        return np.zeros(layer.size)
+    if neuron.emits == "voltage" or process_reset not in ("zero", "none"):
+        raise CompileError(
+            f"layer {layer.name!r}: a threshold is {threshold.min():g}, but with the reset "
+            f"{neuron.reset!r} or a "
+            "voltage as output a chip needs it positive; keep thresholds above 0"
+        )
+    offset = np.where(threshold > neuron.v_reset, -neuron.v_reset, np.abs(threshold).max() - threshold)
+    return np.asarray(offset * (threshold <= 0))
 
 
-def _reset_jump(layer: Layer, in_current: bool) -> Array:
+def _reset_jump(layer: Layer, in_current: bool, offset: Array) -> Array:
     """What a spike must add to the voltage one step later, beyond what the process does itself."""
     neuron = layer.neuron
     if in_current and neuron.reset == "subtract":
         return -neuron.threshold
     if in_current and neuron.reset == "subtract-same-step":
         return -neuron.beta * neuron.threshold
-    return neuron.beta * neuron.v_reset
+    return np.asarray(neuron.beta * (neuron.v_reset + offset) * neuron.reset.startswith("zero"))
 
 
 def _add_to_voltage(

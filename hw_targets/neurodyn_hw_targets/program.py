@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from neurodyn_exporters.circuit import BIAS as BIAS
+from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.files import PathLike
 from neurodyn_exporters.ops import Array, Reset, Shape
 from neurodyn_exporters.wiring import Wiring
@@ -86,12 +87,33 @@ class SynapseGroup:
 
 @dataclass(frozen=True, eq=False)
 class InputFormat:
-    """The host sends clip(rint(float32(x) * float32(scale)), low, high)."""
+    """The host sends clip(rint(float32(x) * float32(scale) * boosts), low, high).
+
+    Attributes:
+        boosts: If set, a further power of two for each input, as float32.
+        whole_numbers: Whether only spikes or counts survive the rounding, so that anything else is refused.
+    """
 
     shape: Shape
     scale: float
     low: int
     high: int
+    boosts: Array | None = None
+    whole_numbers: bool = False
+
+    @property
+    def scales(self) -> Array:
+        """The whole factor for each input."""
+        return np.full(math.prod(self.shape), self.scale, np.float32) * (
+            1 if self.boosts is None else self.boosts
+        )
+
+    def require_sendable(self, x: Array) -> None:
+        if self.whole_numbers and (np.abs(np.rint(x) - x) > 0).any():
+            raise InputError(
+                "the program takes spikes or counts, but the input holds fractions; compile it with "
+                "calibration data like this input"
+            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,3 +204,8 @@ class Program:
     def __repr__(self) -> str:
         layers = ", ".join(f"{population.name}{list(population.shape)}" for population in self.populations)
         return f"Program({self.target.name}: {layers}; latency {self.latency_steps} steps)"
+
+
+def require_program(value: object) -> None:
+    if not isinstance(value, Program):
+        raise InputError(f"expected a Program, not a {type(value).__name__}; call compile first")

@@ -13,7 +13,7 @@ from neurodyn_hw_targets import scales
 from neurodyn_hw_targets.calibration import Calibration
 from neurodyn_hw_targets.lowering import Role
 from neurodyn_hw_targets.program import InputFormat, Loss, Population, SynapseGroup
-from neurodyn_hw_targets.ranges import memory_steps
+from neurodyn_hw_targets.ranges import membrane_memory, memory_steps
 from neurodyn_hw_targets.rounding import Connection, Part, single_group, two_groups, whole_groups
 from neurodyn_hw_targets.scales import Scaled
 from neurodyn_hw_targets.target import ACTIVATION_SHIFT, MAX_BIAS_MANTISSA, MAX_THRESHOLD, Target
@@ -23,7 +23,7 @@ SPLIT_ABOVE = 0.025  # a connection gets a second group if its rounding costs mo
 SPLIT_OUTLIERS_ABOVE = 0.01  # or this, where a few outliers make that group cheap
 SPLIT_UNTIL = 0.002
 CONSTANT_TOLERANCE = 0.01  # for a bias or a reset
-MAX_TRIM = 0.05
+MAX_TRIM = 0.5  # so that it cannot fire a silent neuron
 
 MAX_COARSE_SHARE = 0.5
 
@@ -77,7 +77,8 @@ class Quantiser:
     def _input_format(self, shape: Shape, shift: int) -> InputFormat:
         high = max(int(self.calibration.input_limit * 2.0**shift), 1)
         signed = self.calibration.signed or self.target.payload_bits > 1
-        return InputFormat(shape, 2.0**shift, -high * signed, high)
+        whole_numbers = self.calibration.whole_numbers and shift == 0
+        return InputFormat(shape, 2.0**shift, -high * signed, high, whole_numbers=whole_numbers)
 
     def _weigh(self, layer: Scaled, edge: Edge) -> Connection:
         return scales.weigh(layer.lowered, edge, layer.scale, self.scaled, self.calibration, self.target)
@@ -95,18 +96,19 @@ class Quantiser:
                 )
             else:
                 wiring = wiring.scaled(outputs=layer.scale)
-                tolerance = CONSTANT_TOLERANCE * layer.resolution / float(self._memory(layer).max())
+                tolerance = (
+                    CONSTANT_TOLERANCE
+                    * layer.resolution
+                    / float(membrane_memory(lowered, self.calibration.steps).max())
+                )
                 rounded.append(
                     _Rounded(edge, role, wiring, whole_groups(wiring.kernel, self.target, tolerance))
                 )
         return rounded
 
-    def _memory(self, layer: Scaled) -> Array:
-        """How many steps' worth of a constant input the membrane holds."""
-        steps = self.calibration.steps
-        return np.asarray(
-            memory_steps(layer.lowered.keep_u, steps) * memory_steps(layer.lowered.keep_v, steps)
-        )
+    @property
+    def _spiking_input(self) -> bool:
+        return self.calibration.whole_numbers or not self.calibration.measured
 
     def _round_weights(self, layer: Scaled, connection: Connection) -> list[Part]:
         kernel = connection.wiring.kernel
@@ -175,7 +177,9 @@ class Quantiser:
         It is far finer than a synapse, but also acts in silence and before the layer's turn: hence the cap.
         """
         lowered, signals = layer.lowered, self.calibration.signals
-        if lowered.layer.neuron.emits != "spikes" or not lowered.threshold.any():
+        # Where the host reads u, the bias cannot reach it. A threshold of zero leaves no room for one.
+        read_before_bias = lowered.layer.neuron.emits == "voltage" and lowered.membrane == "current"
+        if read_before_bias or not lowered.threshold.any():
             return np.zeros(lowered.layer.size)
         missing = sum((self._floor_loss(group, form) for group in groups), np.zeros(lowered.layer.size))
         for rounded in connections:
@@ -184,7 +188,9 @@ class Quantiser:
             mean = signals[source].mean(axis=(0, 1)) / (1 if unit is None else unit)
             missing += rounded.wiring.with_kernel(rounded.wiring.kernel - rounded.kernel) @ mean
         trim = missing * memory_steps(lowered.keep_u, self.calibration.steps / 2 + 1)
-        cap = MAX_TRIM * layer.resolution * (1 - lowered.keep_v)
+        # Spike trains may fall silent for any time, whereas an analog input hardly does.
+        silence_steps = np.inf if self._spiking_input else 4 * self.calibration.steps
+        cap = MAX_TRIM * layer.resolution / memory_steps(lowered.keep_v, silence_steps)
         return np.asarray(np.clip(trim, -cap, cap) * 2**ACTIVATION_SHIFT)
 
     def _floor_loss(self, group: SynapseGroup, form: InputFormat) -> Array:
@@ -192,7 +198,7 @@ class Quantiser:
         wiring, signal = group.wiring, self.calibration.signals[group.source]
         common = int(np.bitwise_or.reduce(wiring.kernel, axis=None))
         smallest = (common & -common) * 2.0**group.exponent
-        if group.source == INPUT and self.calibration.whole_numbers and group.bit is None:
+        if group.source == INPUT and self._spiking_input and group.bit is None:
             smallest *= max(form.scale, 1)
         if smallest >= 1:
             return np.zeros(wiring.shape[0])
@@ -210,7 +216,7 @@ class Quantiser:
         return Loss(layer.lowered.layer.name, rounded.role, detail, float(np.abs(error.kernel).max()), zeroed)
 
     def _input_losses(self, name: str, connections: list[_Rounded], form: InputFormat) -> list[Loss]:
-        exact = self.calibration.measured and self.calibration.whole_numbers and form.scale >= 1
+        exact = self.calibration.whole_numbers and form.scale >= 1
         if exact or not any(rounded.edge.source == INPUT for rounded in connections):
             return []
         return [Loss(name, "input", f"input in steps of {1 / form.scale:.4g}", 0.5 / form.scale)]

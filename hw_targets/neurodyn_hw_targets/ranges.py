@@ -18,29 +18,39 @@ from neurodyn_hw_targets.target import ACTIVATION_SHIFT, Target
 MARGIN = 2.0
 """Room above the calibration peaks, which every layer gets."""
 
-# Beyond that margin, resolution is given up for safety, but only down to these.
+# Beyond that margin, resolution is given up for safety, but only down to these. A longer memory than
+# `USUAL_MEMORY_STEPS` adds up more rounding, and raises the floors that do not guard against a likely wrap.
 LIKELY_FLOOR = 64
 WORST_CASE_FLOOR = 1024
+USUAL_MEMORY_STEPS = 16
 
 
 class Bounds(NamedTuple):
-    """The highest resolution at which nothing overflows, under three assumptions.
+    """The highest resolution at which nothing overflows, under four assumptions.
 
     Attributes:
         calibrated: On the calibration data.
-        likely: If that data went on for ever, or were large enough to saturate the input.
+        unwrapped: If that data went on to the horizon, or saturated the input; counting only what wraps.
+        unsaturated: If it saturated the input, counting the voltage too.
         worst_case: On any input at all, counting only what wraps.
+        memory_steps: How many steps' worth of a constant input the voltage holds.
     """
 
     calibrated: float
-    likely: float
+    unwrapped: float
+    unsaturated: float
     worst_case: float
+    memory_steps: float
 
     def ceiling(self, measured: bool) -> float:
         if not measured:
             return min(self.calibrated, max(self.worst_case, LIKELY_FLOOR))
+        longer = max(self.memory_steps / USUAL_MEMORY_STEPS, 1)
         return min(
-            self.calibrated / MARGIN, max(self.likely, LIKELY_FLOOR), max(self.worst_case, WORST_CASE_FLOOR)
+            self.calibrated / MARGIN,
+            max(self.unwrapped, LIKELY_FLOOR),
+            max(self.unsaturated, LIKELY_FLOOR * longer**2),
+            max(self.worst_case, WORST_CASE_FLOOR * longer),
         )
 
 
@@ -63,36 +73,38 @@ def memory_steps(keep: Array, steps: float) -> Array:
     return np.asarray((1 - keep**steps) / (1 - keep))
 
 
+def membrane_memory(lowered: Lowered, steps: int) -> Array:
+    """The same for a layer's voltage, through its current."""
+    return np.asarray(memory_steps(lowered.keep_u, steps) * memory_steps(lowered.keep_v, steps))
+
+
 def bounds(
     lowered: Lowered, unit: Array, calibration: Calibration, limits: dict[str, float], target: Target
 ) -> Bounds:
     """`limits` holds the largest magnitude that each graded source can send, in float units."""
-    name, steps, neuron = lowered.layer.name, calibration.steps, lowered.layer.neuron
+    name, steps = lowered.layer.name, calibration.steps
     resets = [w @ np.ones(w.shape[1]) for (_, role), w in lowered.connections.items() if role == "reset"]
-    drift = np.abs(neuron.drift + (lowered.threshold - neuron.threshold if lowered.fires else 0))
-    # Only u wraps, so only u is carried on to its steady state.
-    settling = memory_steps(lowered.keep_u, np.inf) / memory_steps(lowered.keep_u, steps)
+    added = np.abs(lowered.layer.neuron.drift) + np.abs(lowered.offset)
+    lasting = memory_steps(lowered.keep_u, calibration.horizon_steps)
+    settling = np.maximum(lasting / memory_steps(lowered.keep_u, steps), 1)
 
-    def highest(peaks: Peaks, settled: Array | float, with_voltage: bool = True) -> float:
-        current = (peaks.voltage if lowered.membrane == "current" else peaks.current) + drift
-        drive, voltage = (
-            peaks.drive + np.abs(resets).sum(axis=0) + drift,
-            (peaks.voltage + drift) * with_voltage,
+    def highest(peaks: Peaks, settled: Array | float, with_voltage: bool) -> float:
+        current = (peaks.voltage if lowered.membrane == "current" else peaks.current) + added
+        drive = peaks.drive + np.abs(resets).sum(axis=0) + added
+        return _highest_resolution(
+            Peaks(drive, current * settled, (peaks.voltage + added) * with_voltage), unit, target
         )
-        return _highest_resolution(Peaks(drive, current * settled, voltage), unit, target)
 
-    # A spiking neuron's v saturates instead of wrapping. That is worth resolution only for analog input,
-    # whose size, unlike a spike's, does change between conditions.
-    saturated = highest(
-        calibration.saturated_peaks[name], settling, not (lowered.fires and calibration.whole_numbers)
-    )
+    usual, saturated = calibration.peaks[name], calibration.saturated_peaks[name]
     drive = _worst_drive(lowered, calibration, limits)
-    current = drive * memory_steps(lowered.keep_u, np.inf)
-    worst = Peaks(drive, current, current * memory_steps(lowered.keep_v, steps) * (not lowered.fires))
+    worst = Peaks(drive, drive * lasting, drive * membrane_memory(lowered, steps) * (not lowered.fires))
     return Bounds(
-        highest(calibration.peaks[name], 1),
-        min(highest(calibration.peaks[name], settling), saturated) / 1.25,
+        highest(usual, 1, True),
+        min(highest(usual, settling, False), highest(saturated, settling, False)) / 1.25,
+        # Unlike an analog input's, the size of a spike does not change between conditions.
+        np.inf if lowered.fires and calibration.whole_numbers else highest(saturated, 1, True) / 1.25,
         _highest_resolution(worst, unit, target) / 1.05,  # rounding may enlarge the weights
+        float(membrane_memory(lowered, steps).max()),
     )
 
 

@@ -162,7 +162,10 @@ def single_group(connection: Connection, kernel: Array) -> Part:
     grid = connection.grid
     fitting = int(grid.exponent_for(np.abs(kernel).max()))
     exponents = range(fitting, max(fitting - 3, grid.min_exponent - 1), -1)
-    best = min(exponents, key=lambda e: connection.noise(grid.nearest(kernel, e) * 2.0**e - kernel))
+    best = min(
+        exponents,
+        key=lambda e: np.sum(np.square(grid.nearest(kernel, e) * 2.0**e - kernel) * connection.power),
+    )
     return connection.rounded(kernel, grid, best)
 
 

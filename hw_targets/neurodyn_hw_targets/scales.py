@@ -64,12 +64,15 @@ def choose_scales(layers: list[Lowered], calibration: Calibration, target: Targe
     for lowered in layers:
         unit = ranges.voltage_unit(lowered, calibration)
         bounds = ranges.bounds(lowered, unit, calibration, limits, target)
-        weights = [
-            weigh(lowered, edge, 1 / unit, scaled, calibration, target)
-            for edge in lowered.layer.connections
-            if (edge, "weights") in lowered.connections
+        edges = [edge for edge, role in lowered.connections if role == "weights"]
+        weights = [weigh(lowered, edge, 1 / unit, scaled, calibration, target) for edge in edges]
+        holding = [
+            _holding_resolution(edge, weight, calibration, target)
+            for edge, weight in zip(edges, weights, strict=True)
         ]
-        resolution = _best_resolution(lowered, weights, bounds.ceiling(calibration.measured), target)
+        resolution = _best_resolution(
+            lowered, weights, min([bounds.ceiling(calibration.measured), *holding]), target
+        )
         peak = (
             float((calibration.peaks[lowered.layer.name].voltage * resolution / unit).max())
             * 2**ACTIVATION_SHIFT
@@ -87,7 +90,6 @@ def weigh(
     sources: dict[str, Scaled],
     calibration: Calibration,
     target: Target,
-    input_exponents: tuple[int, int] = (-_ANY_EXPONENT, _ANY_EXPONENT),
 ) -> Connection:
     """A connection with its rows times `scale`, per spike, per unit of payload, or per 1.0 of input."""
     sent_unit = sources[edge.source].sent_unit if edge.source in sources else None
@@ -97,15 +99,34 @@ def weigh(
         for before, frame in pairwise(signal):
             frame += np.float32(keep) * before
     filtered = signal.reshape(-1, signal.shape[2])
+    # The input's scale is chosen later, and takes up whatever exponent its weights need.
     own = target.min_weight_exponent, target.max_weight_exponent
-    grid = Grid.for_weights(wiring.kernel, target, *(input_exponents if edge.source == INPUT else own))
+    grid = Grid.for_weights(
+        wiring.kernel, target, *((-_ANY_EXPONENT, _ANY_EXPONENT) if edge.source == INPUT else own)
+    )
     return Connection(wiring, filtered if sent_unit is None else filtered / sent_unit, grid)
+
+
+def _holding_resolution(
+    edge: Edge, connection: Connection, calibration: Calibration, target: Target
+) -> float:
+    """The highest resolution at which the largest weight, on the input's top bit too, has an exponent."""
+    top_line = 1.0
+    if edge.source == INPUT:
+        binary = target.payload_bits == 1
+        top_line = calibration.input_limit * (
+            1 + calibration.signed if binary else 2.0 ** (2 - min(target.payload_bits, 8))
+        )
+    return (
+        connection.grid.top
+        * 2.0**target.max_weight_exponent
+        / (top_line * float(np.abs(connection.wiring.kernel).max()))
+    )
 
 
 def _best_resolution(lowered: Lowered, weights: list[Connection], ceiling: float, target: Target) -> int:
     """Of the resolutions in the octave below `ceiling`, the one whose weights round best."""
-    largest = [(c.grid.top * 2.0**c.grid.max_exponent) / np.abs(c.wiring.kernel).max() for c in weights]
-    highest = int(min(ceiling, *largest, 2 ** (target.threshold_bits if lowered.fires else 17) - 1))
+    highest = int(min(ceiling, 2 ** (target.threshold_bits if lowered.fires else 17) - 1))
     if highest < 1:
         raise CompileError(
             f"layer {lowered.layer.name!r}: its input reaches so many thresholds that {target.name}'s "

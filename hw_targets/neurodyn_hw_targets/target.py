@@ -1,5 +1,6 @@
 """A chip's number formats, limits and costs, as data."""
 
+import os
 import tomllib
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -102,6 +103,8 @@ class Target:
         """A narrower copy. Narrower weights get one synapse group, since a second would win the bits back."""
         changes: dict[str, Any] = {"weight_bits": weight, "decay_bits": leak, "threshold_bits": threshold}
         changes = {name: bits for name, bits in changes.items() if bits is not None}
+        if changes == {"weight_bits": self.weight_bits} and self.synapse_groups == 1:
+            return self
         label = ", ".join(f"{name}={bits}" for name, bits in changes.items())
         groups = self.synapse_groups if weight is None else 1
         return (
@@ -188,6 +191,8 @@ def get_target(target: Target | PathLike) -> Target:
     """A built-in target by name, or a TOML file that changes fields of its `base` (default loihi2)."""
     if isinstance(target, Target):
         return target
+    if not isinstance(target, str | os.PathLike):
+        raise InputError(f"the target must be a name, a TOML file or a Target, not a {type(target).__name__}")
     if str(target).lower() in TARGETS:
         return TARGETS[str(target).lower()]
     path = Path(target)

@@ -25,7 +25,7 @@ class WeightGrid(NamedTuple):
 def weight_grids(network: Network, program: Program) -> dict[str, WeightGrid]:
     """By Dense or Conv node, for a program with one synapse group per connection.
 
-    A grid is exact where only scaling, BatchNorm and pooling without overlap share the node's connection.
+    A grid is exact if only scaling, BatchNorm and earlier pooling without overlap share the connection.
     """
     circuit, grids = to_circuit(network), {}
     for node in network.nodes:

@@ -32,6 +32,9 @@ def check_widths(program: Program) -> None:
         program, INPUT, "the range", np.array([program.input.low, program.input.high]), -payload, payload - 1
     )
     _within(program, INPUT, "the scale", program.input.scale, 2.0**-126, 2.0**127)
+    boosts = program.input.boosts
+    if boosts is not None and (boosts.shape != (sizes[INPUT],) or boosts.dtype != np.float32):
+        raise CompileError("the input's boosts do not match its size")
     for population in program.populations:
         _check_population(program, population)
     for group in program.groups:

@@ -9,6 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 from neurodyn.checking import scoring, verdict
+from neurodyn.checking.cautions import cautions
 from neurodyn.checking.diagnosis import Attributor, diagnose, recordable
 from neurodyn.checking.fidelity import fidelity_failure
 from neurodyn.checking.findings import DELAYED, Comparison, Condition, Failure
@@ -18,8 +19,8 @@ from neurodyn.checking.report import Deployment, Report
 from neurodyn.checking.sweep import precision_sweep
 from neurodyn.inspection import inspect
 from neurodyn.progress import progress
-from neurodyn.subject import Subject
-from neurodyn.tasks.task import Task
+from neurodyn.subject import Subject, target_for
+from neurodyn.tasks.task import Outcome, Task
 from neurodyn_exporters.circuit import to_circuit
 from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.files import PathLike
@@ -30,7 +31,7 @@ from neurodyn_exporters.simulator import Simulator
 from neurodyn_hw_targets.compiler import HEADROOM, compile
 from neurodyn_hw_targets.emulator import Emulator
 from neurodyn_hw_targets.program import Program
-from neurodyn_hw_targets.target import Target, get_target
+from neurodyn_hw_targets.target import Target
 
 SIMULATORS = ("snntorch", "float", "onnx", "fixed", "lava")
 _LIBRARIES = {"snntorch": ("torch", "snntorch"), "onnx": ("onnxruntime",), "float": ("nir", "numpy", "numba")}
@@ -42,11 +43,12 @@ def check(
     task: Task | None = None,
     *,
     on: str | Sequence[str] | None = None,
-    target: Target | PathLike = "loihi2",
+    target: Target | PathLike | None = None,
     max_drop: float | str | None = None,
     require: Iterable[str] = (),
     limit: int | None = None,
     headroom: float = HEADROOM,
+    max_steps: int | None = None,
     sweep: bool = False,
     sample: Any = None,
     network: Network | None = None,
@@ -59,18 +61,23 @@ def check(
         max_drop: How far fixed point may fall below float: in the metric's units, or a percentage of
             float's score such as "2%". By default 0.01 of accuracy, or 5% of the return.
         require: Shifted conditions that the verdict covers, besides the training condition.
-        limit: Score only the first so many samples or episodes.
+        limit: Score only so many samples, evenly spaced, or episodes.
+        target, headroom, max_steps: As for `compile`. A fine-tuned run defaults to its own target.
         sweep: Add a precision sweep.
         sample: What the model takes, if that is not simply a step or a sequence of the task's input.
         network: A network to hold to the model, such as a file from another exporter.
         program: A program to check, instead of compiling the network for `target`.
     """
-    chip, checked = get_target(target), Subject.of(subject, task, sample, network)
+    chip, checked = target_for(subject, target), Subject.of(subject, task, sample, network)
     task, wanted = checked.task, _simulator_names(on, checked)
     required = _required(task, require)
     scoring.allowed_drop(max_drop, task.metric, 1)
     if program is None and {"fixed", "lava"} & set(wanted):
-        program = compile(checked.network, chip, checked.calibration(), headroom=headroom)
+        program = compile(
+            checked.network, chip, checked.calibration(), headroom=headroom, max_steps=max_steps
+        )
+    if sweep and program is None:
+        raise InputError("a sweep is of fixed point, so add fixed to the simulators")
     with ExitStack() as stack:
         session = _Session(checked, program, max_drop, limit)
         session.open(wanted, stack)
@@ -79,10 +86,15 @@ def check(
             for name in task.conditions:
                 conditions.append(session.score(name, name in required, wanted))
                 tick(name)
-        deployment = session.deployment()
+        deployment = session.deployment(conditions[0])
     if deployment and sweep:
         swept = precision_sweep(
-            checked.network, task, target=deployment.target, headroom=headroom, limit=limit
+            checked.network,
+            task,
+            target=deployment.target,
+            headroom=headroom,
+            max_steps=max_steps,
+            limit=limit,
         )
         deployment = replace(deployment, sweep=swept)
     provenance = {
@@ -136,6 +148,7 @@ class _Session:
     failures: list[Failure] = field(default_factory=list)
     versions: dict[str, Any] = field(default_factory=dict)
     training: Replay | None = None
+    in_float: Outcome | None = None
 
     def open(self, wanted: list[str], stack: ExitStack) -> None:
         network, task, simulators = self.subject.network, self.subject.task, self.simulators
@@ -153,7 +166,7 @@ class _Session:
         self.versions = {"python": platform.python_version()} | {
             name: version(name) for name in ("neurodyn", *libraries)
         }
-        x = next(iter(task.inputs(simulators["float"], task.conditions[0])))
+        x = next(iter(task.inputs(simulators["float"], task.conditions[0], self.limit)))
         compared = (name for name in simulators if name != "float")
         self.failures += filter(
             None, (fidelity_failure(name, simulators[name], network, x) for name in compared)
@@ -184,6 +197,7 @@ class _Session:
             key: task.evaluate(simulator, name, self.limit) for key, simulator in self.simulators.items()
         }
         scores = {key: scoring.per_sample(outcome, outcomes["float"]) for key, outcome in outcomes.items()}
+        self.in_float = self.in_float or outcomes["float"]
         means = {key: float(values.mean()) for key, values in scores.items() if key in (*wanted, DELAYED)}
         if self.program is None:
             return Condition(name, required, len(scores["float"]), means)
@@ -192,7 +206,7 @@ class _Session:
         if required:
             self.failures += verdict.overflow_failures(name, comparison, self.program)
         if required and verdict.drops(comparison):
-            attributor = Attributor(task, self.circuit, self.program, totals.kept)
+            attributor = Attributor(task, self.circuit, self.emulator, totals.kept)
             self.failures.append(
                 verdict.drop_failure(name, task.metric, comparison, self.program, attributor)
             )
@@ -223,13 +237,14 @@ class _Session:
             self.failures.append(failure)
         return failure is None
 
-    def deployment(self) -> Deployment | None:
-        if self.program is None or self.training is None:
+    def deployment(self, training: Condition) -> Deployment | None:
+        if self.program is None or self.training is None or self.in_float is None:
             return None
         task, totals = self.subject.task, self.training
         layers, recordings = diagnose(self.circuit, self.emulator, totals)
-        attribution = Attributor(task, self.circuit, self.program, totals.kept).by_cause()
+        attribution = Attributor(task, self.circuit, self.emulator, totals.kept).by_cause()
         inspection = inspect(self.subject.network, self.program, activity=totals.activity, task=task)
-        return Deployment(
-            self.program.target, inspection, tuple(layers), tuple(attribution), tuple(recordings)
-        )
+        firing = [layer for layer in layers if self.program.population(layer.name).fires]
+        warned = cautions(training, self.in_float, firing, self.program.latency_steps)
+        parts = tuple(layers), tuple(attribution), tuple(warned), tuple(recordings)
+        return Deployment(self.program.target, inspection, *parts)

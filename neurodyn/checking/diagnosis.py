@@ -11,10 +11,11 @@ from neurodyn_exporters.circuit import Circuit
 from neurodyn_exporters.network import INPUT
 from neurodyn_exporters.ops import Array
 from neurodyn_exporters.reference import Reference
-from neurodyn_exporters.simulator import Trace
+from neurodyn_exporters.simulator import Result, Trace
 from neurodyn_hw_targets.emulator import Emulator
-from neurodyn_hw_targets.isolation import CAUSES, Cause, run_with_only
+from neurodyn_hw_targets.isolation import CAUSES, Cause, run_rounded
 from neurodyn_hw_targets.program import Program
+from neurodyn_hw_targets.target import ACTIVATION_SHIFT
 
 SATURATED_RATE = 0.95
 _RECORDED_VALUES = 1 << 22
@@ -69,6 +70,8 @@ def _recording(name: str, circuit: Circuit, program: Program, expected: Trace, f
     population, neuron = program.population(name), circuit.layer(name).neuron
     shown = np.sort(np.argsort(-expected.spikes[:, 0].sum(axis=0), kind="stable")[:_DRAWN_NEURONS])
     membrane = getattr(found, population.membrane)[:, 0] / population.scale
+    if population.fires:  # the chip's voltage is offset if the float threshold is not positive
+        membrane -= (population.vth << ACTIVATION_SHIFT) / population.scale - neuron.threshold
     if population.membrane == "current" and neuron.reset == "subtract-same-step":
         membrane -= (
             found.spikes[:, 0] * neuron.threshold
@@ -80,25 +83,45 @@ def _recording(name: str, circuit: Circuit, program: Program, expected: Trace, f
 class Attributor:
     """Quantises one thing at a time, on the same inputs."""
 
-    def __init__(self, task: Task, circuit: Circuit, program: Program, x: Array) -> None:
-        self._task, self._circuit, self._program, self._x = task, circuit, program, x
+    def __init__(self, task: Task, circuit: Circuit, emulator: Emulator, x: Array) -> None:
+        self._task, self._circuit, self._program, self._x = task, circuit, emulator.program, x
         self._names = [layer.name for layer in circuit.layers]
-        self._expected = Reference(circuit).run(x).output
+        self._float = Reference(circuit).run(x)
+        self._all_but_threshold, self._fixed = self._run(CAUSES, self._names), emulator.run(x)
 
     def by_cause(self) -> list[Attribution]:
-        return [self._measure(cause, self._names) for cause in CAUSES]
+        return [
+            self._compare(cause, self._all_but_threshold, self._fixed)
+            if cause == "threshold"
+            else self._compare(cause, self._float, self._run([cause], self._names))
+            for cause in CAUSES
+        ]
 
     def worst_layer(self, cause: Cause) -> str:
         if cause == "input":
             return next((g.target for g in self._program.groups if g.source == INPUT), self._names[0])
-        return max(self._names, key=lambda name: damage(self._measure(cause, [name])))
-
-    def _measure(self, cause: Cause, layers: Collection[str]) -> Attribution:
-        found = run_with_only(cause, self._circuit, self._program, layers, self._x)
-        changed = changed_decisions(self._task, self._x, self._expected, found)
-        return Attribution(
-            cause, ratio(np.array([changed.sum(), changed.size])), ratio(summed_error(self._expected, found))
+        if cause == "threshold":
+            return self._names[
+                np.diff([self._integer_error(name) for name in self._names], prepend=0).argmax()
+            ]
+        return max(
+            self._names,
+            key=lambda name: damage(self._compare(cause, self._float, self._run([cause], [name]))),
         )
+
+    def _integer_error(self, layer: str) -> float:
+        expected, found = self._all_but_threshold, self._fixed
+        if layer == self._circuit.output:
+            return ratio(summed_error(expected.output, found.output))
+        return ratio(summed_error(expected.spike_counts[layer][None], found.spike_counts[layer][None]))
+
+    def _run(self, causes: Collection[Cause], layers: Collection[str]) -> Result:
+        return run_rounded(causes, self._circuit, self._program, layers, self._x)
+
+    def _compare(self, cause: Cause, expected: Result, found: Result) -> Attribution:
+        changed = changed_decisions(self._task, self._x, expected.output, found.output)
+        error = summed_error(expected.output, found.output)
+        return Attribution(cause, ratio(np.array([changed.sum(), changed.size])), ratio(error))
 
 
 def damage(attribution: Attribution) -> float:

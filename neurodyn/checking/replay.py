@@ -54,14 +54,7 @@ class Replay:
 def replay(task: Task, condition: str, reference: Simulator, emulator: Emulator, limit: int | None) -> Replay:
     """In an environment, both get what the fixed-point agent saw, since that is what the chip must hold."""
     totals = None
-    for x in task.inputs(emulator, condition):
-        x = (
-            x
-            if limit is None or task.metric == "return"
-            else x[:, : limit - (totals.activity.samples if totals else 0)]
-        )
-        if not x.size:
-            break
+    for x in task.inputs(emulator, condition, limit):
         expected, found = reference.run(x), emulator.run(x)
         activity = Activity.of(emulator.program, x, found)
         if totals is None:

@@ -25,6 +25,7 @@ class Deployment:
     inspection: Inspection
     layers: tuple[LayerFindings, ...]
     attribution: tuple[Attribution, ...]
+    cautions: tuple[str, ...]
     recordings: tuple[Recording, ...] = field(repr=False)
     sweep: Sweep | None = None
 
@@ -46,6 +47,11 @@ class Report:
         return not self.failures
 
     @property
+    def cautions(self) -> tuple[str, ...]:
+        """Signs that the network is of little use on the chip, even if it passes."""
+        return self.deployment.cautions if self.deployment else ()
+
+    @property
     def scores(self) -> dict[str, float]:
         """By simulator, the accuracy, agreement or mean return in the training condition."""
         return self.details[0].scores
@@ -65,6 +71,7 @@ class Report:
             "conditions": self.conditions,
             "failures": [asdict(failure) for failure in self.failures],
             "assumptions": self.assumptions,
+            "cautions": self.cautions,
             "details": [asdict(condition) for condition in self.details],
         }
         if deployment := self.deployment:
@@ -180,7 +187,8 @@ class Report:
         return Table(("quantising only", "changed decisions", "output error"), rows)
 
     def __repr__(self) -> str:
-        lines = [self.headline, *(f"- {failure.message}" for failure in self.failures), ""]
+        lines = [self.headline, *(f"- {failure.message}" for failure in self.failures)]
+        lines += [*(f"Caution: {caution}" for caution in self.cautions), ""]
         lines += [str(self.score_table), "* covered by the verdict", "", *self.outcome]
         lines += [f"Assumed: {note}." for note in self.assumptions]
         if deployment := self.deployment:

@@ -45,4 +45,8 @@ def allowed_drop(max_drop: float | str | None, metric: str, baseline: float) -> 
         amount = math.nan
     if not 0 <= amount < math.inf:
         raise InputError(f"max drop must be a number of at least 0, or a percentage such as 5%, not {text!r}")
+    if amount > 1 and metric != "return" and not text.endswith("%"):
+        raise InputError(
+            f"{metric} runs from 0 to 1, so it cannot drop by {text}; write {text}% or {amount / 100:g}"
+        )
     return amount / 100 * abs(baseline) if text.endswith("%") else amount

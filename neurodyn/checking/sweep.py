@@ -6,13 +6,13 @@ from typing import Any
 
 from neurodyn.checking.scoring import per_sample
 from neurodyn.progress import progress
-from neurodyn.subject import Subject
+from neurodyn.subject import Subject, target_for
 from neurodyn.tasks.task import Task
 from neurodyn_exporters.errors import CompileError, InputError
 from neurodyn_exporters.files import PathLike, atomic_write
 from neurodyn_hw_targets.compiler import HEADROOM, compile
 from neurodyn_hw_targets.emulator import Emulator
-from neurodyn_hw_targets.target import Target, get_target
+from neurodyn_hw_targets.target import Target
 
 BITS = {"weight": (2, 3, 4, 5, 6, 8), "leak": (1, 2, 3, 4, 6, 8, 12), "threshold": (1, 2, 3, 4, 6, 8, 12, 17)}
 
@@ -52,21 +52,24 @@ def precision_sweep(
     subject: Any,
     task: Task | None = None,
     *,
-    target: Target | PathLike = "loihi2",
+    target: Target | PathLike | None = None,
     bits: Mapping[str, Sequence[int]] = BITS,
     headroom: float = HEADROOM,
+    max_steps: int | None = None,
     limit: int | None = None,
 ) -> Sweep:
     """Compile a model, network or run at each width, and emulate its training condition."""
     if unknown := bits.keys() - BITS.keys():
         raise InputError(f"cannot sweep {min(unknown)!r}; choose from {', '.join(BITS)}")
-    checked, chip = Subject.of(subject, task), get_target(target)
+    checked, chip = Subject.of(subject, task), target_for(subject, target)
     task, calibration = checked.task, checked.calibration()
     baseline = task.evaluate(checked.baseline(), task.conditions[0], limit)
 
     def score(narrowed: Target) -> float | None:
         try:
-            emulator = Emulator(compile(checked.network, narrowed, calibration, headroom=headroom))
+            emulator = Emulator(
+                compile(checked.network, narrowed, calibration, headroom=headroom, max_steps=max_steps)
+            )
         except CompileError:
             return None
         return float(per_sample(task.evaluate(emulator, task.conditions[0], limit), baseline).mean())

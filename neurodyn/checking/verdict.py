@@ -6,6 +6,7 @@ from neurodyn.checking.diagnosis import Attributor, damage
 from neurodyn.checking.findings import Comparison, Failure
 from neurodyn_hw_targets.isolation import Cause
 from neurodyn_hw_targets.program import Program
+from neurodyn_hw_targets.target import ACTIVATION_SHIFT
 
 _REGISTERS = {
     "accumulator": "its summed synaptic input exceeds {target.accumulator_bits} bits",
@@ -58,7 +59,7 @@ def drop_failure(
         f"where {comparison.allowed_drop:.4g} is allowed"
     )
     worst = max(attributor.by_cause(), key=damage)
-    if comparison.overflows and 2 * worst.output_error < comparison.output_error:
+    if comparison.overflows and worst.cause == "threshold":  # integer arithmetic is where overflow shows
         layer = next(iter(comparison.overflows))
         return Failure(
             "drop",
@@ -70,7 +71,8 @@ def drop_failure(
     layer = attributor.worst_layer(cause)
     message = (
         f"{head}. The main cause is the {cause} of layer {layer!r}: quantising only the {cause} changes "
-        f"{worst.changed_decisions:.1%} of decisions. {_advice(cause, layer, comparison, program)}."
+        f"{worst.changed_decisions:.1%} of decisions and "
+        f"{worst.output_error:.1%} of the output. {_advice(cause, layer, comparison, program)}."
     )
     return Failure("drop", message, layer, cause)
 
@@ -80,7 +82,8 @@ def _advice(cause: Cause, layer: str, comparison: Comparison, program: Program) 
     match cause:
         case "weights":
             return (
-                f"Fine-tune for {target.weight_bits}-bit weights (`neurodyn finetune`), or train for "
+                f"Fine-tune the snnTorch model for {target.weight_bits}-bit weights (`neurodyn "
+                "finetune`), or train for "
                 "wider margins"
             )
         case "leak":
@@ -91,9 +94,11 @@ def _advice(cause: Cause, layer: str, comparison: Comparison, program: Program) 
                 "or fine-tune (`neurodyn finetune`), which adopts it"
             )
         case "threshold":
+            unit = 2**ACTIVATION_SHIFT / float(program.population(layer).scale.min())
             return (
-                f"Its threshold is only {program.population(layer).vth} integer units. Narrow its range with "
-                "smaller weights or inputs or more leak, or use a target with more threshold and state bits"
+                f"Its input is counted in steps of {unit:.3g}. Give the longest run "
+                "(--max-steps), narrow its "
+                "range with more leak or by removing extreme neurons, or use a target with more bits"
             )
     if comparison.clipped_inputs:
         return (
@@ -101,6 +106,6 @@ def _advice(cause: Cause, layer: str, comparison: Comparison, program: Program) 
             "(--calibration), or raise --headroom"
         )
     return (
-        f"The input is rounded to steps of {1 / program.input.scale:.3g}. Standardise the features, so that "
-        "none is small beside the largest, or lower --headroom"
+        f"The input is rounded to steps of {1 / program.input.scale:.3g}. Centre and standardise the "
+        "features, so that what tells samples apart is not small beside the largest value"
     )

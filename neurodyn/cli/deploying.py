@@ -3,7 +3,7 @@
 import json
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
@@ -30,7 +30,7 @@ def check(
         Path | None, Option(metavar="FILE", help="Data to calibrate on, and not score.")
     ] = None,
     on: Annotated[str | None, Option(metavar="A,B", help="Of snntorch, float, onnx, fixed and lava.")] = None,
-    target: o.TargetName = "loihi2",
+    target: o.TargetName = None,
     weight_bits: o.WeightBits = None,
     max_drop: Annotated[
         str | None,
@@ -53,6 +53,7 @@ def check(
         Path | None, Option(metavar="FILE.nir", help="Hold this file to the run's model.")
     ] = None,
     headroom: o.Headroom = None,
+    max_steps: o.MaxSteps = None,
     label: o.Label = None,
     steps: o.Steps = None,
     dt: o.Dt = None,
@@ -65,18 +66,15 @@ def check(
     if report is not None:
         report_suffix(report)
         o.require_writable(report, force)
-    chip, opened = (
-        nd.get_target(target).with_bits(weight=weight_bits),
-        o.Opened.of(source, dt, reset, network),
-    )
+    opened = o.Opened.of(source, dt, reset, network)
     if (task := opened.task(data, calibration, label, steps)) is None:
         raise nd.InputError(f"{source} holds no data to score; give some with --data FILE")
     names = [name.strip() for option in require or () for name in option.split(",")]
-    options: dict[str, Any] = o.given(on=on, max_drop=max_drop, limit=limit, headroom=headroom)
+    options = o.given(on=on, max_drop=max_drop, limit=limit, headroom=headroom, max_steps=max_steps)
     result = nd.check(
         opened.run or opened.network,
         task,
-        target=chip,
+        target=opened.target(target, weight_bits),
         require=names,
         sweep=sweep,
         network=opened.network,
@@ -99,9 +97,10 @@ def export(
     portable: Annotated[
         bool, Option("--portable", help="Refuse a NIR file that other tools would misread.")
     ] = False,
-    target: o.TargetName = "loihi2",
+    target: o.TargetName = None,
     weight_bits: o.WeightBits = None,
     headroom: o.Headroom = None,
+    max_steps: o.MaxSteps = None,
     label: o.Label = None,
     steps: o.Steps = None,
     dt: o.Dt = None,
@@ -111,6 +110,13 @@ def export(
     """Write a network as NIR, ONNX, a Lava folder or a saved program. --data is the calibration."""
     if portable and to != Format.NIR:
         raise nd.InputError("--portable applies only to --to nir")
+    options = o.given(headroom=headroom, max_steps=max_steps)
+    if to in (Format.NIR, Format.ONNX) and (
+        unused := o.given(target=target, weight_bits=weight_bits, **options)
+    ):
+        raise nd.InputError(
+            f"--to {to} writes the float network, so --{min(unused).replace('_', '-')} has no effect"
+        )
     opened = o.Opened.of(source, dt, reset)
     notes = opened.network.assumptions
     if to == Format.NIR:
@@ -118,7 +124,8 @@ def export(
     elif to == Format.ONNX:
         nd.save_onnx(opened.network, output, overwrite=force)
     else:
-        program = _compile(opened, _calibration(opened, data, label, steps), target, weight_bits, headroom)
+        x = _calibration(opened, data, label, steps)
+        program = nd.compile(opened.network, opened.target(target, weight_bits), x, **options)
         if to == Format.LAVA:
             nd.export_lava(program, output, overwrite=force)
         else:
@@ -132,9 +139,10 @@ def export(
 def inspect(
     source: o.Source,
     data: o.Data = None,
-    target: o.TargetName = "loihi2",
+    target: o.TargetName = None,
     weight_bits: o.WeightBits = None,
     headroom: o.Headroom = None,
+    max_steps: o.MaxSteps = None,
     as_json: o.Json = False,
     label: o.Label = None,
     steps: o.Steps = None,
@@ -145,7 +153,12 @@ def inspect(
     opened = o.Opened.of(source, dt, reset)
     x = _calibration(opened, data, label, steps)
     try:
-        program = _compile(opened, x, target, weight_bits, headroom)
+        program = nd.compile(
+            opened.network,
+            opened.target(target, weight_bits),
+            x,
+            **o.given(headroom=headroom, max_steps=max_steps),
+        )
     except nd.CompileError:
         o.say("\n".join([repr(opened.network), *opened.network.assumptions]))
         raise
@@ -162,7 +175,7 @@ def _calibration(opened: o.Opened, data: Path | None, label: str | None, steps: 
 
     from neurodyn.subject import Subject
 
-    if (task := opened.task(data, data, label, steps)) is None:
+    if (task := opened.task(data, data, label, steps, labelled=False)) is None:
         return None
     if data is None or not isinstance(task, nd.Classification):
         return Subject(opened.network, task).calibration()
@@ -172,10 +185,3 @@ def _calibration(opened: o.Opened, data: Path | None, label: str | None, steps: 
             "give a part of it"
         )
     return np.concatenate(list(task.inputs()), axis=1)
-
-
-def _compile(
-    opened: o.Opened, x: "Array | None", target: str, weight_bits: int | None, headroom: float | None
-) -> "nd.Program":
-    options: dict[str, Any] = o.given(headroom=headroom)
-    return nd.compile(opened.network, nd.get_target(target).with_bits(weight=weight_bits), x, **options)

@@ -3,7 +3,7 @@
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -20,7 +20,15 @@ Reset = Annotated[str | None, Option(help="A NIR file's reset rule: zero, subtra
 Data = Annotated[Path | None, Option(metavar="FILE", help="An .npz with x and y, or a CSV table.")]
 Label = Annotated[str | None, Option(metavar="COLUMN", help="A table's label column, by name or position.")]
 Steps = Annotated[int | None, Option(min=1, help="Steps for which to repeat samples that have no time axis.")]
-TargetName = Annotated[str, Option("--target", metavar="T", help="loihi2, loihi1 or a TOML file.")]
+TargetName = Annotated[
+    str | None,
+    Option(
+        "--target",
+        metavar="T",
+        help="loihi2, loihi1 or a TOML file; by default loihi2, or a fine-tuned run's own.",
+    ),
+]
+MaxSteps = Annotated[int | None, Option(min=1, help="The longest run between resets; unlimited by default.")]
 WeightBits = Annotated[int | None, Option(help="Narrow the target's weights to this many bits.")]
 Headroom = Annotated[
     float | None, Option(help="Saturate the input at this multiple of its calibrated peak; 4 by default.")
@@ -35,7 +43,7 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def given(**options: object) -> dict[str, object]:
+def given(**options: object) -> dict[str, Any]:
     """The options that the user set."""
     return {name: value for name, value in options.items() if value is not None}
 
@@ -66,14 +74,26 @@ class Opened:
             return cls(run.network, run)
         return cls(nd.load(network or source / "network.nir", dt=dt, reset=reset), run)
 
+    def target(self, name: str | None, weight_bits: int | None) -> "nd.Target":
+        from neurodyn.subject import target_for
+
+        return target_for(self.run, name).with_bits(weight=weight_bits)
+
     def task(
-        self, data: Path | None, calibration: Path | None, label: str | None, steps: int | None
+        self,
+        data: Path | None,
+        calibration: Path | None,
+        label: str | None,
+        steps: int | None,
+        labelled: bool = True,
     ) -> "nd.Classification | nd.Control | None":
         """The run's task or one on `data`; None for a NIR file alone."""
         if self.run is not None:
             if steps is not None:
                 raise nd.InputError("a run has its own encoder; leave out --steps")
-            return self.run.task_for(data, calibration=calibration, label=label)
+            return self.run.task_for(data, calibration=calibration, label=label, labelled=labelled)
         if data is None:
             return None
-        return nd.task_for(self.network, data, calibration=calibration, label=label, steps=steps)
+        return nd.task_for(
+            self.network, data, calibration=calibration, label=label, steps=steps, labelled=labelled
+        )

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -32,7 +32,7 @@ def train(
 ) -> None:
     """Train an snnTorch model and save it as a run folder."""
     o.require_writable(output, force)
-    overrides: dict[str, Any] = o.given(
+    overrides = o.given(
         hidden=hidden and _widths(hidden),
         encoder=steps and nd.encoders.Static(steps),
         beta=beta,
@@ -48,13 +48,13 @@ def train(
             f"Learned {len(run.settings.classes)} classes in column {name} from "
             f"{columns.feature_count} features."
         )
-    _finish(run, output, force, "")
+    _finish(run, output, force)
 
 
 def finetune(
     source: Annotated[Path, Argument(metavar="RUN", help="The run to start from.")],
     output: Output,
-    target: o.TargetName = "loihi2",
+    target: o.TargetName = None,
     weight_bits: o.WeightBits = None,
     epochs: o.Epochs = None,
     updates: o.Updates = None,
@@ -64,19 +64,17 @@ def finetune(
 ) -> None:
     """Fine-tune a run on a target's own weights and leaks."""
     o.require_writable(output, force)
-    chip, run = nd.get_target(target).with_bits(weight=weight_bits), nd.load_run(source)
+    run = nd.load_run(source)
+    chip, before = o.Opened(run.network, run).target(target, weight_bits), _score(run)
     from neurodyn.finetuning import default_settings
 
     settings = default_settings(run, run.task)
-    changes: dict[str, Any] = o.given(
-        epochs=epochs, updates=updates, learning_rate=learning_rate, device=device or "cpu"
-    )
+    changes = o.given(epochs=epochs, updates=updates, learning_rate=learning_rate, device=device or "cpu")
     if unknown := changes.keys() - vars(settings).keys():
         raise nd.InputError(f"--{min(unknown)} does not apply to {run.task.name}; leave it out")
     run.history = [*run.history, *nd.finetune(run, target=chip, settings=replace(settings, **changes))]
-    _finish(
-        run, output, force, f" --target {target}" + (f" --weight-bits {weight_bits}" if weight_bits else "")
-    )
+    print(f"Before: {before}.")
+    _finish(run, output, force)
 
 
 def _widths(text: str) -> tuple[int, ...]:
@@ -86,20 +84,16 @@ def _widths(text: str) -> tuple[int, ...]:
         raise nd.InputError(f"--hidden takes widths such as 128,64, not {text!r}") from None
 
 
-def _finish(run: "nd.Run", output: Path, force: bool, check_options: str) -> None:
+def _score(run: "nd.Run") -> str:
     from neurodyn.subject import Subject
 
-    run.save(output, overwrite=force)
-    task = run.task
-    scores = task.evaluate(Subject.of(run, None).baseline()).scores
+    scores = run.task.evaluate(Subject.of(run, None).baseline()).scores
     assert scores is not None, "training needs labels"
-    score = (
-        f"a mean return of {scores.mean():.1f}"
-        if task.metric == "return"
-        else f"{scores.mean():.2%} accuracy"
-    )
-    print(
-        f"Saved {output}: {score} in float on held-out "
-        f"{'episodes' if task.metric == 'return' else 'samples'}."
-    )
-    print(f"Next: neurodyn check {output}{check_options}")
+    if run.task.metric == "return":
+        return f"a mean return of {scores.mean():.1f} in float on held-out episodes"
+    return f"{scores.mean():.2%} accuracy in float on held-out samples"
+
+
+def _finish(run: "nd.Run", output: Path, force: bool) -> None:
+    run.save(output, overwrite=force)
+    print(f"Saved {output}: {_score(run)}.\nNext: neurodyn check {output}")

@@ -109,11 +109,13 @@ class Classification:
                 right.append(decisions[-1] == batch.y)
         return Outcome(np.concatenate(right).astype(float) if right else None, np.concatenate(decisions))
 
-    def inputs(self, reference: Simulator | None = None, condition: str | None = None) -> Iterator[Array]:
-        return (batch.x for batch in self._batches(condition, None))
+    def inputs(
+        self, reference: Simulator | None = None, condition: str | None = None, limit: int | None = None
+    ) -> Iterator[Array]:
+        return (batch.x for batch in self._batches(condition, limit))
 
     def decide(self, output: Array) -> Array:
-        return np.asarray(as_array(read(self.readout, output)).argmax(axis=1))
+        return np.asarray(as_array(_two_sided(read(self.readout, output))).argmax(axis=1))
 
     def encoded(self, batch: Batch, encoder: Encoder | None, jitter: Scaler | None = None) -> Batch:
         """The batch as the network takes it, (time, batch, ...). `jitter` acts just before the encoder."""
@@ -136,6 +138,7 @@ class Classification:
             scores = read(self.readout, output)
         else:
             scores = concatenate([read(self.readout, output[:n, [i]]) for i, n in enumerate(batch.lengths)])
+        scores = _two_sided(scores)
         if batch.y is not None and batch.y.max() >= scores.shape[1]:
             raise InputError(
                 f"{self.name}: the label {batch.y.max()} is outside the network's {scores.shape[1]} outputs; "
@@ -172,4 +175,15 @@ class Classification:
     def _batches(self, condition: str | None, limit: int | None) -> Iterator[Batch]:
         samples, encoder = self._conditions[require_condition(self, condition, limit)]
         size = self.batch_size or int(np.clip(BATCH_VALUES // self._values_per_sample, 1, MAX_BATCH))
-        return (self.encoded(batch, encoder) for batch in samples.subset(slice(limit)).batches(size))
+        if limit is not None and limit < len(samples):  # evenly spaced, since data is often sorted by label
+            samples = samples.subset(np.arange(limit) * len(samples) // limit)
+        return (self.encoded(batch, encoder) for batch in samples.batches(size))
+
+
+def _two_sided(scores: Any) -> Any:
+    """A single output is a logit: class 1 if it is above zero, and otherwise class 0."""
+    if scores.shape[1] > 1:
+        return scores
+    both = scores[:, [0, 0]]
+    both[:, 0] = 0
+    return both

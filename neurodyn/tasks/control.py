@@ -113,9 +113,11 @@ class Control:
         returns = [self.returns(simulator, seeds, condition) for seeds in self._seed_batches(limit)]
         return Outcome(np.concatenate(returns)[: min(limit or self.episodes, self.episodes)])
 
-    def inputs(self, reference: Simulator, condition: str | None = None) -> Iterator[Array]:
-        left = self.episodes
-        for seeds in self._seed_batches(None):
+    def inputs(
+        self, reference: Simulator, condition: str | None = None, limit: int | None = None
+    ) -> Iterator[Array]:
+        left = min(limit or self.episodes, self.episodes)
+        for seeds in self._seed_batches(limit):
             x = self.replay(list(self.play(reference, seeds[:left], condition)))
             left -= len(seeds)
             for first in range(0, x.shape[1], REPLAY_BATCH):

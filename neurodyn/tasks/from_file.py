@@ -20,11 +20,13 @@ def task_for(
     calibration: PathLike | None = None,
     label: Label = None,
     steps: int | None = None,
+    labelled: bool = True,
 ) -> Classification:
     """Classify a data file with `network`, feeding it the values as they are.
 
     Samples with no time axis are repeated for `steps`, by default the network's own. To calibrate on the
-    whole file and score all of it too, name it as `calibration` as well.
+    whole file and score all of it too, name it as `calibration` as well. Unless `labelled`, its labels
+    are ignored.
     """
     scored, static = _read(network, data, label)
     if static and (steps := network.steps if steps is None else steps) is None:
@@ -40,7 +42,7 @@ def task_for(
             raise InputError(f"{data} and {calibration} must both have a time axis, or neither")
         held = _shaped(network, file, static, None)
     return Classification(
-        _shaped(network, scored, static, scored.indices(None)),
+        _shaped(network, scored, static, scored.indices(None) if labelled else None),
         encoder=Static(steps) if static and steps is not None else None,
         readout=last_step if network.readout == "last" else sum_over_time,
         calibration=held,

@@ -58,9 +58,9 @@ class Task(Protocol):
         """
 
     def evaluate(self, simulator: Simulator, condition: str, limit: int | None = None) -> Outcome:
-        """Score the first `limit` samples or episodes (default all), in batches of bounded memory."""
+        """Score all samples or episodes, or `limit` of them, in batches of bounded memory."""
 
-    def inputs(self, reference: Simulator, condition: str) -> Iterator[Array]:
+    def inputs(self, reference: Simulator, condition: str, limit: int | None = None) -> Iterator[Array]:
         """The scored inputs as (time, batch, ...) batches, to replay on any simulator with `run`.
 
         For an environment these are what `reference` sees as it plays. Each column is one inference: a

@@ -4,7 +4,6 @@ import inspect
 import json
 import shutil
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from neurodyn_exporters.network import INPUT
 from neurodyn_exporters.ops import Array
 from neurodyn_hw_targets import host
 from neurodyn_hw_targets.lava.supervised import SCRIPTS
-from neurodyn_hw_targets.program import BIAS, Population, Program, SynapseGroup
+from neurodyn_hw_targets.program import BIAS, Population, Program, SynapseGroup, require_program
 
 FORMAT = 1
 _CODE = ("run.py", "driver.py", "processes.py", "import_lava.py")
@@ -22,13 +21,12 @@ _CODE = ("run.py", "driver.py", "processes.py", "import_lava.py")
 
 def export_lava(program: Program, path: PathLike, *, overwrite: bool = False) -> None:
     """Write a folder in which `python run.py in.npy out.npy` runs `program` on a plain lava-nc install."""
+    require_program(program)
     if not overwrite:
         require_free(path)
     description, arrays = describe(program)
     with atomic_write(path, overwrite=overwrite) as folder:
         folder.mkdir()
-        if Path(path, "__pycache__").is_dir():  # left by run.py, so replacing it loses nothing
-            (folder / "__pycache__").mkdir()
         for name in _CODE:
             shutil.copyfile(SCRIPTS / name, folder / name)
         (folder / "host.py").write_text(_host_module(), encoding="utf-8")

@@ -12,7 +12,7 @@ from neurodyn_exporters.simulator import Result, Simulator, Trace, as_input, req
 from neurodyn_hw_targets.host import decode, encode
 from neurodyn_hw_targets.lava.export import describe
 from neurodyn_hw_targets.lava.worker import Worker
-from neurodyn_hw_targets.program import Program
+from neurodyn_hw_targets.program import Program, require_program
 
 TIMEOUT_S = 60.0
 MAX_SYNAPSES = 1 << 27  # in the running network; Lava needs up to about 60 bytes for each
@@ -40,8 +40,7 @@ class Lava(Simulator):
 
     def load(self, program: Program) -> None:
         """Change to another program, at rest. This is quicker than starting another worker."""
-        if not isinstance(program, Program):
-            raise InputError(f"Lava runs a Program, not a {type(program).__name__}; call compile first")
+        require_program(program)
         _require_affordable(program, 1)
         description, arrays = describe(program)
         self.program, self.latency_steps = program, program.latency_steps
@@ -57,6 +56,7 @@ class Lava(Simulator):
 
     def step(self, x: npt.ArrayLike) -> Array:
         x = as_input(x, self.program.input.shape, ("batch",))
+        self.program.input.require_sendable(x)
         if self._steps:
             require_same_batch(len(x), self._batch)
         else:
@@ -69,6 +69,7 @@ class Lava(Simulator):
 
     def run(self, x: npt.ArrayLike, *, record: bool = False) -> Result:
         x = as_input(x, self.program.input.shape, ("time", "batch"))
+        self.program.input.require_sendable(x)
         lines, clipped = encode(self.program.input, x)
         names = [population.name for population in self.program.populations]
         signals = [(name, kind) for name in names for kind in _TRACED] if record else [self._output]

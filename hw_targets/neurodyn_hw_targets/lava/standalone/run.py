@@ -110,7 +110,8 @@ def load_program(folder: Path) -> Any:
     return program
 
 
-def load_input(path: Path, shape: list[int]) -> Any:
+def load_input(path: Path, form: Any) -> Any:
+    shape = form.shape
     try:
         with path.open("rb") as file:
             x = np.lib.format.read_array(file, allow_pickle=False)
@@ -123,6 +124,8 @@ def load_input(path: Path, shape: list[int]) -> Any:
         x = x.astype(np.float32)
     if not np.isfinite(x).all():
         raise ValueError(f"{path} holds NaN or infinity")
+    if form.whole_numbers and (np.rint(x) != x).any():
+        raise ValueError(f"{path} holds fractions, but this program takes spikes or counts")
     return x
 
 
@@ -134,7 +137,7 @@ def run(source: Path, destination: Path, force: bool) -> None:
     if not destination.parent.is_dir():
         raise ValueError(f"the folder {destination.parent} does not exist")
     program = load_program(Path(__file__).parent)
-    x, clipped = encode(program.input, load_input(source, program.input.shape))
+    x, clipped = encode(program.input, load_input(source, program.input))
     custom = ", ".join(repr(p.name) for p in program.populations if not p.stock)
     print(f"Not stock Lava, so microcode on a chip: {custom or 'nothing'}", file=sys.stderr)
     print(f"On the host: {'; '.join(program.host_work)} ({clipped} inputs clipped)", file=sys.stderr)
