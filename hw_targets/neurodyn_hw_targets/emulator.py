@@ -108,15 +108,18 @@ class Emulator(KernelSimulator):
         (clipped, *_), *layers = np.sum(counts, axis=0).tolist()
         if clipped:
             require_finite(x)
-            if not self.program.calibrated:
-                warnings.warn(
-                    f"{clipped} input values were clipped; compile with calibration data", stacklevel=2
-                )
         overflows = {
             name: {kind: count for kind, count in zip(OVERFLOWS, layer, strict=True) if count}
             for name, layer in zip(self._layers, layers, strict=True)
             if any(layer)
         }
+        if not self.program.calibrated and (clipped or overflows):
+            what = (
+                f"layer {next(iter(overflows))!r} overflowed"
+                if overflows
+                else f"{clipped} inputs were clipped"
+            )
+            warnings.warn(f"{what}; compile with calibration data", stacklevel=2)
         return replace(result, clipped_inputs=clipped, overflows=overflows)
 
     def _advance(self, job: Job, state: State, tally: Tally, first: int, end: int, step: int) -> None:
