@@ -8,11 +8,21 @@ from neurodyn.studies.cross_encoding import published
 from neurodyn.studies.cross_encoding.claims import claims
 from neurodyn.studies.cross_encoding.design import TITLES, Settings
 from neurodyn.studies.cross_encoding.figures import figures
-from neurodyn.studies.cross_encoding.scores import ALL, DAMPED, EXPANSIVE, Scores, estimate, mean_over_seeds
+from neurodyn.studies.cross_encoding.scores import (
+    ALL,
+    DAMPED,
+    EXPANSIVE,
+    Regime,
+    Scores,
+    estimate,
+    mean_over_seeds,
+)
 from neurodyn.studies.cross_encoding.tables import tables
 from neurodyn.studies.results import Results
 from neurodyn.studies.summary import Section, Summary
 from neurodyn_exporters.ops import Array
+
+EARLY_EPOCHS = 30
 
 INTRODUCTION = (
     'Experiment 1 of "Constraint Breeds Generalization". '
@@ -96,15 +106,23 @@ def _changes(scores: Scores) -> Iterator[str]:
         if not (total := estimate(stages[-1] - stages[0])).count:
             continue
         saturation, rounding, network = map(estimate, np.diff(stages, axis=0))
-        change = mean_over_seeds(scores.cells("snn", "fixed") - scores.cells("snn"))
-        change[~scores.within(regime)] = np.nan
-        row, column = np.unravel_index(np.nanargmin(change), change.shape)
         yield (
             f"Trained on {regime.name}, OOD accuracy changes by {total:z.2f} points: {saturation:z.2f} from "
             f"saturating the input, {rounding:z.2f} from rounding it, and {network:z.2f} from rounding "
-            f"weights, biases, leaks and states. The worst cell is trained on {scores.deltas[row]:g} and "
-            f"tested on {scores.deltas[column]:g}, at {change[row, column]:z.1f}."
+            f"weights, biases, leaks and states. {_worst_cell(scores, regime)}"
         )
+
+
+def _worst_cell(scores: Scores, regime: Regime) -> str:
+    changes = scores.cells("snn", "fixed") - scores.cells("snn")
+    means = np.where(scores.within(regime)[:, None], mean_over_seeds(changes), np.nan)
+    row, column = np.unravel_index(np.nanargmin(means), means.shape)
+    seeds = changes[:, row, column]
+    return (
+        f"The worst cell, trained on {scores.deltas[row]:g} and tested on {scores.deltas[column]:g}, "
+        f"changes by {means[row, column]:z.1f}, and single seeds by {np.nanmin(seeds):z.1f} to "
+        f"{np.nanmax(seeds):z.1f}."
+    )
 
 
 def _baselines(scores: Scores) -> Iterator[str]:
@@ -112,7 +130,21 @@ def _baselines(scores: Scores) -> Iterator[str]:
         if model != "snn":
             inside = _distance(scores, scores.inside(model), published.INSIDE, model)
             outside = _distance(scores, scores.outside(model), published.OUTSIDE, model)
-            yield f"{TITLES[model]}: ID is {inside}, and OOD {outside}."
+            yield f"{TITLES[model]}: ID is {inside}, and OOD {outside}. {_early_stops(scores, model)}"
+
+
+def _early_stops(scores: Scores, model: str) -> str:
+    """A run that has not left its first plateau when patience ends widens its row's interval."""
+    epochs, inside = scores.inside(model, "epochs"), scores.inside(model)
+    early, late = epochs <= EARLY_EPOCHS, epochs > EARLY_EPOCHS
+    if not (early.any() and late.any()):
+        return ""
+    deltas = ", ".join(f"{delta:g}" for delta in scores.deltas[early.any(axis=0)])
+    return (
+        f"Early stopping ended {early.sum()} of {early.sum() + late.sum()} trainings within {EARLY_EPOCHS} "
+        f"epochs (delta = {deltas}), with a mean ID of {inside[early].mean():.1f} against "
+        f"{inside[late].mean():.1f} for the rest."
+    )
 
 
 def _distance(scores: Scores, ours: Array, table: published.ByModel, model: str) -> str:
