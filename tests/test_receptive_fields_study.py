@@ -25,7 +25,9 @@ from neurodyn.studies.results import Results
 from neurodyn.studies.study import Outcome
 from neurodyn.studies.summary import Verdict
 
-TINY = replace(STUDY.quick, seeds=1, patch_size=4, patches=64, held_out=16, hidden=8, epochs=2)
+TINY = replace(
+    STUDY.quick, seeds=1, patch_size=4, patches=64, held_out=16, hidden=8, epochs=2, sparsities=(0.1,)
+)
 NAMES = {run: name for name, run in ENCODINGS.items()}
 
 

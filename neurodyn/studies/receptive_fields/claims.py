@@ -42,7 +42,12 @@ class Measured:
         return per_seed(self.results, column, run._asdict())
 
     def text(self, column: str, *runs: Run, spec: str = ".3f") -> str:
-        return " and ".join(f"{estimate(self(column, run)):{spec}}" for run in runs)
+        found = [estimate(self(column, run)) for run in runs]
+        return (
+            " and ".join(f"{each:{spec}}" for each in found)
+            if any(each.count for each in found)
+            else "no result"
+        )
 
     def each(self, column: str, runs: Iterable[Run]) -> pd.DataFrame:
         return side_by_side(self(column, run) for run in runs)
@@ -152,6 +157,7 @@ def _poisson(of: Measured) -> Claim:
         published="sparsity loss 8e-06, RF std 0.049",
         ours=f"{of.text('sparsity_loss', run, spec='.1g')} and {of.text('rf_std', run)}",
         verdict=judge(effects),
+        reason="The test is under 0.01 spikes per patch, and under half of delta = 2's RF std.",
     )
 
 
@@ -181,8 +187,8 @@ def _peak_rises(of: Measured) -> Claim:
     high, none = (of.each("rf_std", of.settings.sweep(sparsity)).max(axis=1) for sparsity in (1.0, 0.0))
     return Claim(
         statement="The ridge's peak rises as lambda falls from 1 to 0 (Figure 4)",
-        published="from 0.47 to 0.61",
-        ours=f"from {estimate(high):.3f} to {estimate(none):.3f}",
+        published="0.47 at 1; 0.61 at 0",
+        ours=f"{estimate(high):.3f} at 1; {estimate(none):.3f} at 0",
         verdict=judge([none - high]),
     )
 
@@ -193,6 +199,8 @@ def _dip(of: Measured) -> Claim:
 
     loss = excess("reconstruction_loss", DIP)
     explained = mostly_removed(loss, excess("reconstruction_loss", DIP.matched))
+    no_dip = estimate(excess("rf_std", DIP)).above(0)
+    reasons = ["RF std is higher there."] * no_dip + ["Scaling the input up removes the spike."] * explained
     return Claim(
         statement="At delta = 2.6 the loss spikes and RF std dips (Figure 4, at lambda = 0.1)",
         published="curves",
@@ -201,7 +209,7 @@ def _dip(of: Measured) -> Claim:
         control=f"its R² goes from {of.text('float_r2', DIP, spec='.2f')} to "
         f"{of.text('float_r2', DIP.matched, spec='.2f')} at delta = 2's RMS",
         verdict=judge([loss, -excess("rf_std", DIP)], explained=explained),
-        reason="Scaling the input up removes the spike, so its cause is weak input." * explained,
+        reason=" ".join(reasons),
     )
 
 

@@ -109,13 +109,14 @@ class Settings:
 GRID_SETTINGS = ("images", "sparsities", "sweep_deltas", "sweep_sparsities", "lorenz_rhos", "thomas_bs")
 QUICK = Settings(
     seeds=2,
+    patch_size=8,
     patches=640,
     attractor_patches=640,
     held_out=128,
     hidden=32,
-    epochs=6,
-    learning_rate=2e-2,
-    sparsities=(0.1,),
+    epochs=20,
+    learning_rate=1e-2,
+    sparsities=(0.1, 1.0),
     sweep_deltas=(0.0, 2.0, 2.6, 3.0),
     sweep_sparsities=(0.1,),
     lorenz_rhos=(0.5, 28.0),

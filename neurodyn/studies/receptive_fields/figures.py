@@ -35,7 +35,7 @@ def figures(of: Measured) -> list[Plot]:
         ),
         Plot("attractors", _mosaics(of, attractors), f"Figure 3. {_MOSAIC}"),
         Plot("sweep", _sweep(of), "Figure 4, with the input's RMS. Bands are 95% intervals."),
-        Plot("amplitude", _amplitude(of), "Every input at lambda = 0.1 and its own amplitude, by its RMS."),
+        Plot("amplitude", _amplitude(of), "Filters against input RMS, at lambda = 0.1. Points are means."),
     ]
     for plot in plots:
         plot.figure.supxlabel(

@@ -1,7 +1,7 @@
 """The study's text."""
 
 from neurodyn.studies.receptive_fields.claims import Measured, claims
-from neurodyn.studies.receptive_fields.design import Settings
+from neurodyn.studies.receptive_fields.design import ENCODINGS, Settings
 from neurodyn.studies.receptive_fields.figures import figures
 from neurodyn.studies.receptive_fields.tables import tables
 from neurodyn.studies.results import Results
@@ -41,6 +41,8 @@ DEPARTURES = (
     "Smoothness, R², the controls and fixed point are additions. The paper judges Figures 2 and 3 by eye.",
 )
 NOTES = (
+    "The Lorenz system is chaotic only from rho = 24.74, so unstructured filters at a lower rho are not due "
+    "to chaos.",
     "The paper's block for lambda = 0 has non-zero sparsity losses, which its code would log as exactly 0. "
     "Its losses are close to those for lambda = 1, so that block is a doubtful target.",
     "Table 13 is said to use patches of 96 x 96. A silent network's loss would then be 0.00011, and it is "
@@ -56,12 +58,33 @@ def summarise(settings: Settings, results: Results) -> Summary:
     return Summary(
         introduction=f"{INTRODUCTION} {images}",
         claims=claims(of),
-        sections=[*_quantisation(results), METHOD],
+        sections=[*_silence(settings, results), *_quantisation(results), METHOD],
         tables=tables(of),
         figures=figures(of),
         departures=DEPARTURES,
         notes=NOTES,
     )
+
+
+def _silence(settings: Settings, results: Results) -> list[Section]:
+    """RF std can be high in a network that reconstructs nothing, which the claims alone would not show."""
+    counts = []
+    for sparsity in settings.sparsities:
+        runs = (run.at(sparsity)._asdict() for run in ENCODINGS.values())
+        spikes = [value for run in runs for value in results.values("float_spikes", **run)]
+        if silent := spikes.count(0):
+            counts.append(f"{silent} of {len(spikes)} at lambda = {sparsity:g}")
+    if not counts:
+        return []
+    highest = max(results.rows(), key=lambda row: row["rf_std"])
+    text = (
+        "Of the eight encodings' autoencoders, these gave no spike on any held-out patch: "
+        f"{', '.join(counts)}. Their RF std describes filters that reconstruct nothing. The paper's own "
+        "networks are not silent at lambda = 1, but its transition's loss there amounts to an R² of only "
+        f"0.05. The highest RF std in this study, {highest['rf_std']:.2f}, belongs to a network with an R² "
+        f"of {highest['float_r2']:.2f}."
+    )
+    return [Section("Silent networks", [text])]
 
 
 def _quantisation(results: Results) -> list[Section]:
