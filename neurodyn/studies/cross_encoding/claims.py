@@ -66,7 +66,7 @@ def _left(effect: Estimate, control: Estimate) -> str:
     if not effect.above(0):
         return ""
     if control.above(0):
-        return f"At matched amplitude the difference is {control.mean / effect.mean:.0%} as large."
+        return f"At matched amplitude the difference remains, {control.mean / effect.mean:.0%} as large."
     return f"At matched amplitude the difference {'reverses' if control.below(0) else 'is not significant'}."
 
 

@@ -46,6 +46,11 @@ DEPARTURES = (
     "Figure 1's landscapes are drawn as heat maps. Fixed point and both controls are additions.",
 )
 
+SENSITIVITY = (
+    "A change in the input's last digit can flip a spike, and so move one SNN's stopping epoch and its "
+    "accuracy by several points. On other hardware or library versions, compare the means over seeds."
+)
+
 
 def summary_of(settings: Settings, results: Results) -> Summary:
     scores = Scores(settings, results)
@@ -59,7 +64,7 @@ def summary_of(settings: Settings, results: Results) -> Summary:
         tables=list(tables(scores)),
         figures=list(figures(scores)),
         departures=DEPARTURES,
-        notes=[_effort(scores)] if scores.models else [],
+        notes=[SENSITIVITY, _effort(scores)] if scores.models else [],
     )
 
 

@@ -159,8 +159,8 @@ def _spiking_scores(trained: Trained, reference: Reference, emulator: Emulator, 
     """Between float and fixed point lie float on the saturated input, and float on the integers as sent."""
     row, plain, matched = _float_scores(trained, reference, inputs)
     form, fixed = emulator.program.input, emulator.run(inputs.plain)
-    saturated = inputs.plain.clip(form.low / form.scale, form.high / form.scale)
-    sent = encode(form, inputs.plain)[0].reshape(saturated.shape).astype(np.float32) / form.scale
+    saturated = inputs.plain.clip(form.low / form.scales, form.high / form.scales)
+    sent = encode(form, inputs.plain)[0].reshape(saturated.shape).astype(np.float32) / form.scales
     return {
         **row,
         "saturated": trained.accuracy(reference.run(saturated)),
