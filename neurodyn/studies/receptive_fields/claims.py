@@ -194,23 +194,30 @@ def _peak_rises(of: Measured) -> Claim:
 
 
 def _dip(of: Measured) -> Claim:
-    def excess(column: str, run: Run) -> pd.Series:
-        return of(column, run) - of.each(column, DIP_SIDES).mean(axis=1)
-
-    loss = excess("reconstruction_loss", DIP)
-    explained = mostly_removed(loss, excess("reconstruction_loss", DIP.matched))
-    no_dip = estimate(excess("rf_std", DIP)).above(0)
-    reasons = ["RF std is higher there."] * no_dip + ["Scaling the input up removes the spike."] * explained
+    sides = of.each("reconstruction_loss", DIP_SIDES).mean(axis=1)
+    spike, remaining = (of("reconstruction_loss", run) - sides for run in (DIP, DIP.matched))
+    depths = {sparsity: _dip_depth(of, sparsity) for sparsity in of.settings.sweep_sparsities}
+    listed = ", ".join(f"{estimate(depth):.3f} at lambda = {key:g}" for key, depth in depths.items())
+    explained = mostly_removed(spike, remaining)
     return Claim(
-        statement="At delta = 2.6 the loss spikes and RF std dips (Figure 4, at lambda = 0.1)",
+        statement="At delta = 2.6 the loss spikes and RF std dips (Figure 4)",
         published="curves",
-        ours=f"against delta = 2 and 3, the loss differs by {estimate(loss):+.4f} and RF std by "
-        f"{estimate(excess('rf_std', DIP)):+.3f}",
+        ours=f"loss {estimate(spike):.4f} above delta = 2 and 3, at lambda = 0.1; "
+        f"dip of {listed or 'no result'}",
         control=f"its R² goes from {of.text('float_r2', DIP, spec='.2f')} to "
         f"{of.text('float_r2', DIP.matched, spec='.2f')} at delta = 2's RMS",
-        verdict=judge([loss, -excess("rf_std", DIP)], explained=explained),
-        reason=" ".join(reasons),
+        verdict=judge([spike, *depths.values()], explained=explained),
+        reason="Scaling the input up removes the spike." * explained,
     )
+
+
+def _dip_depth(of: Measured, sparsity: float) -> pd.Series:
+    """How far RF std lies below the lower of the peaks on its two sides. It is negative at a peak."""
+    dip, (first, last) = DIP.at(sparsity), (run.at(sparsity) for run in DIP_SIDES)
+    near = [run for run in of.settings.sweep(sparsity) if first <= run <= last]
+    sides = ([run for run in near if run < dip], [run for run in near if run > dip])
+    peaks = side_by_side(of.each("rf_std", side).max(axis=1) for side in sides)
+    return peaks.min(axis=1) - of("rf_std", dip)
 
 
 def _attractor(of: Measured, name: str) -> Claim:

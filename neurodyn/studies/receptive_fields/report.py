@@ -22,7 +22,8 @@ METHOD = Section(
         "have delta = -1.5, 0, 2 and 10.",
         "A claim is reproduced if the interval of each paired difference lies on its side of zero. A control "
         "explains it if less than half of the difference remains, again over the whole interval; the ridge "
-        "is explained by a rank correlation below -0.8.",
+        "is explained by a rank correlation below -0.8. The dip at delta = 2.6 is measured from the lower of "
+        "the peaks on its two sides, between 2 and 3.",
     ],
 )
 DEPARTURES = (
