@@ -19,6 +19,7 @@ lint: $(READY)
 
 benchmark: $(READY)
 	$(BIN)/python tests/benchmarks/training.py
+	$(BIN)/python tests/benchmarks/cross_encoding.py
 	$(BIN)/python tests/benchmarks/simulators.py
 	$(BIN)/python tests/benchmarks/deployment.py
 

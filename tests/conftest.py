@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,3 +12,11 @@ def reference_data():
     if not folder:
         pytest.skip("NEURODYN_REFERENCE_DATA does not name the folder of third-party data")
     return Path(folder)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _forget_neurons():
+    """snnTorch's `utils.reset` visits every neuron ever made, and fails on a DeltaLeaky that has not run."""
+    yield
+    if snntorch := sys.modules.get("snntorch"):
+        snntorch.SpikingNeuron.instances.clear()

@@ -26,7 +26,7 @@ def test_scores_follow_the_order_of_the_data(batch_size):
     outcome = task.evaluate(Memoryless())
     np.testing.assert_array_equal(outcome.decisions, Y)
     np.testing.assert_array_equal(outcome.scores, np.arange(50) % 5 != 0)
-    np.testing.assert_array_equal(task.evaluate(Memoryless(), limit=9).decisions, Y[:9])
+    np.testing.assert_array_equal(task.evaluate(Memoryless(), limit=10).decisions, Y[::5])
     np.testing.assert_array_equal(np.concatenate([task.decide(x) for x in task.inputs()]), Y)
 
 
