@@ -14,6 +14,7 @@ _REGISTERS = {
     "voltage": "its voltage exceeds {target.state_bits} bits and saturates",
     "payload": "the voltage that it sends exceeds its payload and saturates",
 }
+_SMALL_OUTPUT_ERROR = 0.02
 _OVERFLOW_ADVICE = (
     "Calibrate on data as large and as long as this (--calibration), give the layer more leak, or scale its "
     "input down"
@@ -58,6 +59,11 @@ def drop_failure(
         f"{metric} drops by {-difference.estimate:.4g} against {difference.baseline} in {condition!r}, "
         f"where {comparison.allowed_drop:.4g} is allowed"
     )
+    if comparison.output_error < _SMALL_OUTPUT_ERROR and difference.high > 0:
+        head += (
+            f". That may be chance: the outputs differ by only {comparison.output_error:.1%} and the interval "
+            "includes zero, so first score more data"
+        )
     worst = max(attributor.by_cause(), key=damage)
     if comparison.overflows and worst.cause == "threshold":  # integer arithmetic is where overflow shows
         layer = next(iter(comparison.overflows))
