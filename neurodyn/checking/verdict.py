@@ -61,8 +61,8 @@ def drop_failure(
     )
     if comparison.output_error < _SMALL_OUTPUT_ERROR and difference.high > 0:
         head += (
-            f". That may be chance: the outputs differ by only {comparison.output_error:.1%} and the interval "
-            "includes zero, so first score more data"
+            f". That may be chance: the outputs differ by only {comparison.output_error:.1%} and the "
+            "interval includes zero, so first score more data"
         )
     worst = max(attributor.by_cause(), key=damage)
     if comparison.overflows and worst.cause == "threshold":  # integer arithmetic is where overflow shows
