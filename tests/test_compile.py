@@ -285,6 +285,15 @@ def test_what_a_chip_cannot_represent_is_refused(network, message):
         nd.compile(network, calibration=np.ones((5, 1, 2)))
 
 
+def test_a_network_that_diverges_in_float_is_refused():
+    nodes = (
+        Node("loop", Scale(3), (Edge("a", 1),)),
+        Node("a", Neuron(0.5, emits="voltage"), (Edge(INPUT), Edge("loop"))),
+    )
+    with pytest.raises(nd.CompileError, match=r"'a'.*even in float"):
+        nd.compile(nd.Network((2,), nodes, "a"))
+
+
 def test_the_braille_graph_loses_almost_nothing(reference_data):
     network = nd.load(reference_data / "nir/braille_noDelay_bias_zero.nir")
     program, x = (

@@ -104,6 +104,8 @@ def test_neither_file_is_written_if_one_is_taken(taken, tmp_path):
     assert len(list(tmp_path.iterdir())) == 2
 
 
-def test_the_path_must_end_in_onnx(tmp_path):
+def test_the_path_is_a_folder_or_ends_in_onnx(tmp_path):
+    save_onnx(NETWORK, tmp_path / "both")
+    assert {path.name for path in (tmp_path / "both").iterdir()} == {"model.onnx", "model.step.onnx"}
     with pytest.raises(InputError, match=r"must end in \.onnx"):
-        save_onnx(NETWORK, tmp_path / "net")
+        save_onnx(NETWORK, tmp_path / "net.nir")

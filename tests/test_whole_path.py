@@ -1,10 +1,13 @@
 """Generated snnTorch models, through every simulator."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
 import neurodyn as nd
 from generated_models import generated_model
+from generated_networks import generated_case
 from neurodyn_exporters.torch_replay import require_same
 from small_networks import count_error
 
@@ -27,6 +30,17 @@ def test_every_float_simulator_gives_the_models_spikes(cases, tmp_path):
             nd.Onnx(network),
         ):
             assert require_same(network, expected, simulator.run(x, record=True)).mean() > 0.5
+
+
+def test_generated_graphs_with_delays_and_analog_layers_stay_close_to_float():
+    errors = []
+    for network, x in map(generated_case, range(100)):
+        with contextlib.suppress(nd.CompileError):
+            emulated = nd.Emulator(nd.compile(network, calibration=x)).run(x).output
+            if (expected := nd.Reference(network).run(x).output).any():
+                errors.append(count_error(expected, emulated))
+    # The rest include loops of analog layers that grow exponentially, and so amplify any rounding.
+    assert np.count_nonzero(np.array(errors) < 0.1) >= 85
 
 
 def test_the_emulator_equals_lava_and_stays_close_to_float(cases):

@@ -22,8 +22,11 @@ MAX_PARAMETER_BYTES = (1 << 31) - (1 << 26)
 
 
 def save_onnx(network: Network, path: PathLike, *, overwrite: bool = False) -> None:
-    """Write the whole-sequence model at `path`, and the single-step one beside it as `<stem>.step.onnx`."""
-    path = Path(path)
+    """Write the whole-sequence model at `path`, and the single-step one beside it as `<stem>.step.onnx`.
+
+    A path with no suffix is a folder, in which they are `model.onnx` and `model.step.onnx`.
+    """
+    path = Path(path) if Path(path).suffix else Path(path, "model.onnx")
     if path.suffix != ".onnx":
         raise InputError(f"{path}: the name of an ONNX file must end in .onnx")
     models = {path: sequence_model(network), path.with_suffix(".step.onnx"): step_model(network)}

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from neurodyn_exporters.circuit import BIAS, Circuit
+from neurodyn_exporters.errors import CompileError
 from neurodyn_exporters.network import INPUT
 from neurodyn_exporters.ops import Array
 from neurodyn_exporters.reference import Peaks, Reference
 
+_LARGEST_VOLTAGE = 1e15  # squares of larger ones soon leave float32
 _SAMPLED_FRAMES = 8192
 _SAMPLED_VALUES = 1 << 23
 _PROBE_OPERATIONS = 1 << 30
@@ -46,6 +48,12 @@ def calibrate(
     lowest, reference = float(x.min()), Reference(circuit)
     peak, whole_numbers = max(float(x.max()), -lowest) or 1.0, all((np.rint(f) == f).all() for f in x)
     limit = peak if binary and whole_numbers and peak == 1 else peak * headroom
+    peaks = reference.peaks(x)
+    if diverged := [name for name, layer in peaks.items() if not layer.voltage.max() < _LARGEST_VOLTAGE]:
+        raise CompileError(
+            f"layer {diverged[0]!r}: its voltage passes {_LARGEST_VOLTAGE:g} even in float; "
+            "weaken its feedback or scale its input down"
+        )
     sample = _sample(x, circuit)
     traces = reference.run(sample, record=True).traces
     signals = {
@@ -64,7 +72,7 @@ def calibrate(
         limit,
         lowest < 0,
         whole_numbers,
-        reference.peaks(x),
+        peaks,
         saturated,
         signals,
     )
