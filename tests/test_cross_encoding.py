@@ -12,10 +12,11 @@ from snntorch import utils
 import neurodyn as nd
 from neurodyn.studies.cross_encoding import STUDY, published
 from neurodyn.studies.cross_encoding.claims import claims
-from neurodyn.studies.cross_encoding.design import DELTAS, LAVA, Settings, digits, trials
+from neurodyn.studies.cross_encoding.design import DELTAS, LAVA, Settings, prepare, trials
 from neurodyn.studies.cross_encoding.scores import Scores
 from neurodyn.studies.cross_encoding.tables import tables
 from neurodyn.studies.cross_encoding.trial import encoder_for, run_trial, shuffle_frames, split, train
+from neurodyn.studies.plan import make_plan
 from neurodyn.studies.results import Results
 from neurodyn.studies.study import Outcome, Trial
 from neurodyn.studies.summary import Verdict
@@ -26,7 +27,7 @@ SNN = Trial(0, {"model": "snn", "train_delta": 2.0})
 
 @pytest.fixture(scope="module")
 def data():
-    return digits(SHORT)
+    return prepare(SHORT)
 
 
 @pytest.fixture(scope="module")
@@ -139,12 +140,13 @@ def as_published(model, row):
         ({}, "expansive encodings", Verdict.REPRODUCED),
         ({"matched": 90}, "expansive encodings", Verdict.CONFOUNDED),
         ({"outside": lambda model, row: 90 - row}, "expansive encodings", Verdict.NOT_REPRODUCED),
+        ({"matched": np.nan}, "expansive encodings", Verdict.INCONCLUSIVE),
         ({}, "LSTMs", Verdict.REPRODUCED),
         ({}, "Averaging", Verdict.PARTLY),
         ({}, "temporal structure", Verdict.NOT_REPRODUCED),
-        ({}, "survives fixed point", Verdict.REPRODUCED),
-        ({}, "Lava", Verdict.REPRODUCED),
-        ({"lava_differences": 1}, "Lava", Verdict.NOT_REPRODUCED),
+        ({}, "survives fixed point", Verdict.HOLDS),
+        ({}, "Lava", Verdict.HOLDS),
+        ({"lava_differences": 1}, "Lava", Verdict.FAILS),
     ],
 )
 def test_verdicts_follow_the_results(options, statement, verdict):
@@ -199,3 +201,13 @@ def test_bad_settings_are_refused_before_any_trial(tmp_path, settings, message):
     with pytest.raises(nd.NeurodynError, match=message):
         nd.reproduce("cross-encoding", tmp_path / "out", settings=settings)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_target_file_is_in_the_key_and_a_trial_does_not_open_it(tmp_path):
+    chip, plans = tmp_path / "chip.toml", []
+    for bits in (8, 2):
+        chip.write_text(f"weight_bits = {bits}\nsynapse_groups = 1")
+        plans.append(make_plan(STUDY, replace(SHORT, target=str(chip))))
+    chip.unlink()
+    assert not plans[0].trials.keys() & plans[1].trials.keys()
+    assert run_trial(plans[1].trial_settings, SNN, plans[1].data).rows[1]["agreement"] < 95

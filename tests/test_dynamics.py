@@ -18,14 +18,15 @@ from neurodyn_exporters.errors import InputError
 
 @pytest.mark.parametrize("delta", TABLE_4)
 def test_lyapunov_columns_match_table_4_to_the_printed_digits(delta):
-    exponents = lyapunov_spectrum(Duffing(delta))
+    exponents = lyapunov_spectrum(Duffing(delta), start=[0.1] * 3)
     assert round(exponents[0], 2) == TABLE_4[delta].lambda_max
     assert exponents.sum() == pytest.approx(TABLE_4[delta].lambda_sum, abs=1e-6)
 
 
 @pytest.mark.parametrize("delta", [delta for delta in TABLE_4 if delta >= -0.3])
 def test_information_storage_matches_table_4(delta):
-    assert active_information_storage(Duffing(delta)) == pytest.approx(TABLE_4[delta].storage, abs=0.03)
+    signal = Duffing(delta).trajectory([0.1] * 3, np.linspace(2, 12, 1001))
+    assert active_information_storage(signal) == pytest.approx(TABLE_4[delta].storage, abs=0.03)
 
 
 def test_lyapunov_spectrum_matches_the_variational_equations():
@@ -143,3 +144,10 @@ def test_smoothness_tells_filters_apart_whatever_their_scale():
 def test_bad_input_is_named(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+def test_the_default_start_is_off_thomass_invariant_diagonal():
+    cycle = Thomas(0.25)
+    assert lyapunov_spectrum(cycle, duration=300, burn_in=200)[0] == pytest.approx(0, abs=0.02)
+    own = cycle.trajectory([0.1, 0.02, -0.1], np.linspace(2, 12, 1001))
+    assert active_information_storage(cycle) == pytest.approx(active_information_storage(own))

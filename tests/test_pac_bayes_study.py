@@ -6,7 +6,6 @@ import pytest
 import torch
 
 import neurodyn as nd
-from neurodyn.pages import png
 from neurodyn.studies.pac_bayes import STUDY
 from neurodyn.studies.pac_bayes.design import Settings, bayesian, own_prior, plain
 from neurodyn.studies.pac_bayes.published import TABLE_18, TABLE_19
@@ -113,7 +112,7 @@ def test_opposite_results_are_not_reproduced():
 def test_without_trials_nothing_is_tested():
     summary = STUDY.summarise(TINY, Results([], [], {}))
     assert {claim.verdict for claim in summary.claims} == {Verdict.NOT_TESTED}
-    assert all(png(plot.figure) for plot in summary.figures)
+    assert not summary.figures
 
 
 @pytest.mark.parametrize("change", [{"frames": 31}, {"epochs": 0}, {"gibbs_draws": 0}, {"kl_weight": -1}])

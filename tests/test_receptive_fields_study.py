@@ -5,7 +5,6 @@ import pytest
 
 import neurodyn as nd
 from neurodyn.data.images import load_images
-from neurodyn.pages import png
 from neurodyn.studies.plan import inputs_of, make_plan
 from neurodyn.studies.receptive_fields import STUDY
 from neurodyn.studies.receptive_fields.claims import Measured, claims
@@ -59,7 +58,10 @@ def verdicts(row_of, images="photographs"):
 def as_published(run):
     """The paper's row for the run's encoding, whatever its amplitude."""
     name = NAMES.get(Run(run.encoding, run.parameter))
-    return TABLE_12[run.sparsity][name]._asdict() if name else {}
+    if not name:
+        return {}
+    row = TABLE_12[run.sparsity][name]
+    return row._asdict() | {"float_r2": 1 - 256 * row.reconstruction_loss}
 
 
 def test_no_autoencoder_is_trained_twice():
@@ -117,7 +119,7 @@ def test_if_the_encoding_alone_gave_the_papers_table_it_would_be_reproduced():
 def test_if_the_amplitude_gave_it_the_control_would_explain_it():
     def row_of(run):
         weak = run.amplitude == "transition" or run[:2] in (TRANSITION[:2], ("lorenz", 0.5), ("thomas", 1))
-        return {"rf_std": 0.3 if weak else 0.05, "smoothness": 0.9 if weak else 0.2}
+        return {"rf_std": 0.3 if weak else 0.05, "smoothness": 0.9 if weak else 0.2, "float_r2": 0.2}
 
     verdict = verdicts(row_of)
     for word in ("highest RF std", "no sparsity", "every lambda", "organised", "Lorenz", "Thomas"):
@@ -142,7 +144,7 @@ def test_the_sweeps_claims_follow_its_shape(sign, expected):
 def test_without_trials_nothing_is_tested():
     summary = STUDY.summarise(TINY, Results([], [], {"images": "CIFAR-10", "description": "CIFAR-10"}))
     assert {claim.verdict for claim in summary.claims} == {Verdict.NOT_TESTED}
-    assert all(png(plot.figure) for plot in summary.figures[2:])
+    assert not summary.figures
 
 
 def test_a_mosaic_scales_each_filter_alone():
@@ -165,3 +167,30 @@ def test_a_mosaic_scales_each_filter_alone():
 def test_bad_settings_stop_the_study_at_once(tmp_path, change, message):
     with pytest.raises(nd.NeurodynError, match=message):
         nd.reproduce("receptive-fields", tmp_path / "out", quick=True, settings=change)
+
+
+def test_a_target_file_is_in_the_key_and_a_trial_does_not_open_it(tmp_path):
+    chip, plans = tmp_path / "chip.toml", []
+    for bits in (8, 2):
+        chip.write_text(f"weight_bits = {bits}\nsynapse_groups = 1")
+        plans.append(make_plan(STUDY, replace(TINY, target=str(chip))))
+    chip.unlink()
+    assert not plans[0].trials.keys() & plans[1].trials.keys()
+    trial = next(iter(plans[0].trials.values()))
+    wide, narrow = (STUDY.run(p.trial_settings, trial, inputs_of(trial, p.data)).rows[0] for p in plans)
+    assert wide["float_error"] == narrow["float_error"]
+    assert wide["fixed_error"] != narrow["fixed_error"]
+
+
+def test_a_missing_or_silent_control_reproduces_nothing():
+    without = verdicts(lambda run: as_published(run) if run.amplitude == "own" else {})
+    assert {without(word) for word in ("highest RF std", "every lambda", "Expansive")} == {
+        Verdict.INCONCLUSIVE
+    }
+
+    def row_of(run):
+        stable = run[:2] in (("lorenz", 0.5), ("thomas", 1))
+        return {"smoothness": 0.9 if stable else 0.1, "float_r2": 0.2 * (run[:2] != ("lorenz", 28))}
+
+    verdict = verdicts(row_of)
+    assert (verdict("Lorenz"), verdict("Thomas")) == (Verdict.INCONCLUSIVE, Verdict.REPRODUCED)

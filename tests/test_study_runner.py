@@ -520,3 +520,11 @@ def test_no_scheduler_or_no_dask_gets_one_line(monkeypatch):
         monkeypatch.setitem(sys.modules, "distributed", None)
         with pytest.raises(InputError, match=r"pip install 'neurodyn\[cluster\]'"):
             run(scheduler=address)
+
+
+def test_a_report_warns_once_of_settings_that_leave_the_protocol():
+    study = replace(BARE, open_settings=("gains",))
+    assert run(study, seeds=1, settings={"gains": "1", "draws": 4}).warnings == []
+    report = run(study, seeds=1, settings={"gains": "1", "draws": 5})
+    for text in (repr(report), report.to_html(), (report.folder / "report.md").read_text()):
+        assert text.count("changes settings (draws=5), so its verdicts are not about the paper") == 1

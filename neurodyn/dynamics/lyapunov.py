@@ -10,7 +10,9 @@ from neurodyn.encoders import Flow, name_of
 from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.ops import Array
 
-START = 0.1  # in every coordinate
+# A scaled value, so that the start is one that the encoder uses. The paper's 0.1 in every coordinate lies
+# on a line that Thomas's system never leaves.
+START = 0.1
 MAX_STEPS = 500_000
 MAX_CHANGE_PER_STEP = 0.5  # step * the Jacobian's spectral radius
 STEPS_PER_QR = 5
@@ -18,22 +20,22 @@ NUDGE = 1e-6  # of central differences, relative to a state's size
 
 
 def lyapunov_spectrum(
-    encoder: Flow, *, duration: float = 8.0, start: npt.ArrayLike | None = None, burn_in: float = 0.0
+    encoder: Flow, *, duration: float = 8.0, start: npt.ArrayLike = START, burn_in: float = 0.0
 ) -> Array:
     """The mean growth rates of an orthonormal basis carried along a trajectory, largest first.
 
-    They are in nats per unit of time, and add up to the mean divergence of the field. The defaults are the
-    paper's; the asymptotic exponents need a `duration` of some hundreds.
+    They are in nats per unit of time, and add up to the mean divergence of the field. The default duration
+    is the paper's; the asymptotic exponents need a `duration` of some hundreds.
 
     Args:
-        start: A state or a scaled value, as for `Flow.trajectory`. By default 0.1 in every coordinate.
+        start: A state or a scaled value, as for `Flow.trajectory`. The paper's is [0.1, 0.1, 0.1].
         burn_in: How long the state runs before the measurement starts.
     """
     if not isinstance(encoder, Flow):
         raise InputError(f"{name_of(encoder)} has no vector field, so no Lyapunov spectrum; use VectorField")
     if not (0 < duration < math.inf and 0 <= burn_in < math.inf):
         raise InputError(f"lyapunov_spectrum needs duration > 0 and burn_in >= 0, not {duration}, {burn_in}")
-    state = encoder.trajectory([START] * encoder.dimension if start is None else start, [burn_in])[0]
+    state = encoder.trajectory(start, [burn_in])[0]
     jacobians = _jacobians_along(encoder, state, duration, encoder.max_step)
     step = MAX_CHANGE_PER_STEP / max(np.abs(np.linalg.eigvals(jacobians[::2])).max(), 1e-9)
     if step < encoder.max_step:

@@ -71,7 +71,7 @@ def active_information_storage(source: Source, *, history: int = 2, bins: int = 
     upwards unless there are many more than bins^(history + 1) samples, or the signal is smooth.
 
     Args:
-        source: A signal, (time, ...); a flow, for its trajectory from 0.1 in every coordinate, sampled every
+        source: A signal, (time, ...); a flow, for its trajectory from the scaled value 0.1, sampled every
             0.01 from t = 2 to 12; or another encoder, for its code for one value.
     """
     _require_counts(history=history, bins=bins)
@@ -94,7 +94,7 @@ def histogram_entropy(source: Source, *, bins: int = 10) -> float:
 def _channels(source: Source, least: int) -> Array:
     """(channels, time), clipped. Equal bins over a channel's range make any further scaling pointless."""
     if isinstance(source, Flow):
-        source = source.trajectory([START] * source.dimension, WINDOW)
+        source = source.trajectory(START, WINDOW)
     signal = _signal(_code(source, PROBE) if callable(source) else source, least)
     x = signal.reshape(len(signal), -1)
     mean, reach = x.mean(axis=0), CLIP_STDS * x.std(axis=0)

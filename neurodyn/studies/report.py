@@ -2,7 +2,7 @@
 
 import html
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ class StudyReport:
     """`reused` counts the trials that an earlier run had finished.
 
     `trial_seconds` and `versions`, of the libraries that the trials ran with, include theirs.
+    `changed` holds the settings that leave the paper's protocol.
     """
 
     name: str
@@ -31,6 +32,7 @@ class StudyReport:
     command: str
     quick: bool
     settings: Any
+    changed: Mapping[str, str]
     folder: Path
     results: Results
     summary: Summary
@@ -52,7 +54,9 @@ class StudyReport:
         """What a reader must know before trusting the verdicts."""
         failed = f"{self.failed} of {self.total} trials failed and are left out. Run again to retry them."
         quick = "This is a quick run with reduced settings, so its verdicts do not test the published claims."
-        return [failed] * bool(self.failed) + [quick] * self.quick
+        listed = "; ".join(f"{name}={text}" for name, text in self.changed.items())
+        changed = f"This run changes settings ({listed}), so its verdicts are not about the paper's protocol."
+        return [failed] * bool(self.failed) + ([quick] if self.quick else [changed] * bool(listed))
 
     @property
     def provenance(self) -> str:
@@ -83,6 +87,7 @@ class StudyReport:
             "command": self.command,
             "quick": self.quick,
             "settings": values_of(self.settings),
+            "warnings": self.warnings,
             "trials": {"total": self.total, "failed": self.failed, "seconds": self.trial_seconds},
             "failures": [{"trial": str(trial), **asdict(failure)} for trial, failure in self.failures],
             "introduction": summary.introduction,

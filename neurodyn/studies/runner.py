@@ -19,7 +19,7 @@ from neurodyn.studies.pool import Finish, Job, run_locally
 from neurodyn.studies.record import Failure, Record, decode
 from neurodyn.studies.report import StudyReport
 from neurodyn.studies.results import Results
-from neurodyn.studies.settings import as_text, override, values_of
+from neurodyn.studies.settings import differences, override
 from neurodyn.studies.study import Study
 from neurodyn.studies.summary import Summary
 from neurodyn_exporters.errors import InputError
@@ -121,6 +121,7 @@ def _report(
         command=_command(plan, quick),
         quick=quick,
         settings=plan.settings,
+        changed=differences(plan.settings, plan.study.settings, ("seeds", *plan.study.open_settings)),
         folder=folder.path,
         results=results,
         summary=_summarise(plan, results),
@@ -145,10 +146,10 @@ def _summarise(plan: Plan, results: Results) -> Summary:
 
 def _command(plan: Plan, quick: bool) -> str:
     """What gives these results again, wherever the folder is."""
-    name, defaults = plan.study.name, values_of(plan.study.quick if quick else plan.study.settings)
-    changed = {
-        key: as_text(value) for key, value in values_of(plan.settings).items() if value != defaults[key]
-    }
+    name, changed = (
+        plan.study.name,
+        differences(plan.settings, plan.study.quick if quick else plan.study.settings),
+    )
     if name not in STUDIES:
         options = ", quick=True" * quick + (f", settings={changed}" if changed else "")
         return f"nd.reproduce(study, {f'results/{name}'!r}{options})"

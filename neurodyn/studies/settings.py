@@ -51,6 +51,12 @@ def values_of(settings: Any) -> dict[str, Any]:
     return {field.name: getattr(settings, field.name) for field in dataclasses.fields(settings)}
 
 
+def differences(settings: Any, defaults: Any, ignored: Collection[str] = ()) -> dict[str, str]:
+    """The settings that differ from `defaults`, as text."""
+    values = values_of(settings).items()
+    return {k: as_text(v) for k, v in values if k not in ignored and v != getattr(defaults, k)}
+
+
 def as_text(value: Any) -> str:
     """The text that `override` reads back as `value`."""
     if isinstance(value, tuple):

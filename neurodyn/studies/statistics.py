@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
@@ -55,6 +56,17 @@ def mean_interval(values: Iterable[float]) -> Estimate:
         mean, deviation = float(sample.mean()), float(sample.std(ddof=1))
     margin = float(stdtrit(count - 1, (1 + CONFIDENCE) / 2)) * deviation / math.sqrt(count)
     return Estimate(mean, mean - margin, mean + margin, count)
+
+
+def fisher(correlations: Any) -> Any:
+    """Fisher's z, on which a correlation is nearly normal. It is kept finite at -1 and 1."""
+    return np.arctanh(np.clip(correlations, -0.999999, 0.999999))
+
+
+def correlation_interval(values: Iterable[float]) -> Estimate:
+    """The mean and interval of one correlation per seed, taken on Fisher's scale to stay within -1 to 1."""
+    z = mean_interval(map(fisher, values))
+    return Estimate(math.tanh(z.mean), math.tanh(z.low), math.tanh(z.high), z.count)
 
 
 def paired_difference(first: Mapping[int, float], second: Mapping[int, float]) -> Estimate:

@@ -59,6 +59,8 @@ class Study(Generic[Settings]):
     grid_settings: settings that only `trials`, `prepare` and `summarise` read, as is always so of `seeds`.
         They are no part of a trial's key, so widening the grid keeps the finished trials. To keep that
         sound, `run` fails if it uses one.
+    open_settings: settings that can change within the paper's protocol, as is always so of `seeds`. The
+        report warns of a change to any other.
     """
 
     name: str
@@ -71,6 +73,7 @@ class Study(Generic[Settings]):
     summarise: "Callable[[Settings, Results], Summary]"
     prepare: Callable[[Settings], Data] | None = None
     grid_settings: Sequence[str] = ()
+    open_settings: Sequence[str] = ()
 
 
 def grid(seeds: int, *, cost: float = 1.0, **axes: Iterable[Any]) -> list[Trial]:

@@ -14,6 +14,9 @@ class Verdict(StrEnum):
     NOT_REPRODUCED = "not reproduced"
     INCONCLUSIVE = "inconclusive"
     NOT_TESTED = "not tested"
+    # For a question that the paper does not ask.
+    HOLDS = "holds"
+    FAILS = "does not hold"
 
 
 @dataclass(frozen=True, kw_only=True)

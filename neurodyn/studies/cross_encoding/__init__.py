@@ -2,7 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from neurodyn.studies.cross_encoding.design import GRID_SETTINGS, QUICK, Settings, digits, trials
+from neurodyn.studies.cross_encoding.design import (
+    GRID_SETTINGS,
+    OPEN_SETTINGS,
+    QUICK,
+    Settings,
+    prepare,
+    trials,
+)
 from neurodyn.studies.study import Data, Outcome, Study, Trial
 
 if TYPE_CHECKING:
@@ -33,6 +40,7 @@ STUDY = Study(
     trials=trials,
     run=run,
     summarise=summarise,
-    prepare=digits,
+    prepare=prepare,
     grid_settings=GRID_SETTINGS,
+    open_settings=OPEN_SETTINGS,
 )

@@ -1,6 +1,7 @@
 """The paper's claims, each with the rule that gives its verdict. Differences are paired by seed."""
 
 import numpy as np
+import pandas as pd
 
 from neurodyn.studies.cross_encoding import published
 from neurodyn.studies.cross_encoding.design import DELTAS, LAVA, TITLES
@@ -16,17 +17,20 @@ from neurodyn.studies.cross_encoding.scores import (
     Scores,
     correlation,
     correlation_by_seed,
+    correlations,
     estimate,
     mean_over_seeds,
     shown,
 )
-from neurodyn.studies.statistics import Estimate
+from neurodyn.studies.effects import conclude, judge, survival
+from neurodyn.studies.statistics import fisher
 from neurodyn.studies.summary import Claim, Verdict
 from neurodyn_exporters.ops import Array
 
 INSIDE_TOLERANCE, OUTSIDE_TOLERANCE = 3.0, 5.0
 FIXED_POINT_TOLERANCE = 2.0
 CHANCE = 10.0
+OUR_QUESTION = {Verdict.REPRODUCED: Verdict.HOLDS, Verdict.NOT_REPRODUCED: Verdict.FAILS}
 
 
 def claims(scores: Scores) -> list[Claim]:
@@ -46,14 +50,23 @@ def claims(scores: Scores) -> list[Claim]:
     ]
 
 
-def judge(effect: Estimate, control: Estimate | None = None) -> Verdict:
-    """For a claim that `effect` is positive. `control` is what is left of it once a confound is taken out."""
-    if not effect.count:
-        return Verdict.NOT_TESTED
-    if not effect.above(0):
-        return Verdict.NOT_REPRODUCED if effect.below(0) else Verdict.INCONCLUSIVE
-    explained = control is not None and control.mean < effect.mean / 2
-    return Verdict.CONFOUNDED if explained else Verdict.REPRODUCED
+def _controlled(effect: Array, matched: Array) -> tuple[Verdict, str]:
+    """For a claim that `effect` is positive. `matched` is what is left of it at matched amplitude."""
+    own, left = pd.Series(effect), pd.Series(matched)
+    verdict, reason = conclude([own], [survival(own, left)])
+    return verdict, f"{_left(effect, matched)} {reason}".strip()
+
+
+def _difference(statement: str, theirs: str, effect: Array, matched: Array, spec: str = ".1f") -> Claim:
+    verdict, reason = _controlled(effect, matched)
+    return Claim(
+        statement=statement,
+        published=theirs,
+        ours=f"{estimate(effect):{spec}}",
+        control=f"Matched amplitude: {estimate(matched):{spec}}",
+        verdict=verdict,
+        reason=reason,
+    )
 
 
 def _together(verdicts: list[Verdict]) -> Verdict:
@@ -62,12 +75,15 @@ def _together(verdicts: list[Verdict]) -> Verdict:
     return Verdict.PARTLY if Verdict.REPRODUCED in verdicts else Verdict.INCONCLUSIVE
 
 
-def _left(effect: Estimate, control: Estimate) -> str:
-    if not effect.above(0):
+def _left(effect: Array, matched: Array) -> str:
+    own, left = estimate(effect), estimate(matched)
+    if not (own.above(0) and left.count):
         return ""
-    if control.above(0):
-        return f"At matched amplitude the difference remains, {control.mean / effect.mean:.0%} as large."
-    return f"At matched amplitude the difference {'reverses' if control.below(0) else 'is not significant'}."
+    if not left.above(0):
+        return f"At matched amplitude the difference {'reverses' if left.below(0) else 'is not significant'}."
+    if (share := left.mean / own.mean) < 0.5:
+        return f"Matching the amplitude removes {1 - share:.0%} of the difference."
+    return f"At matched amplitude the difference is {share:.0%} as large."
 
 
 def _paper(model: str, regime: Regime) -> float:
@@ -109,21 +125,20 @@ def _table_5(scores: Scores, kind: str, regime: Regime, tolerance: float) -> Cla
 
 def _regime_gap(scores: Scores, statement: str, other: Regime) -> Claim:
     gap, matched = (
-        estimate(_outside(scores, "snn", TRANSITION, column) - _outside(scores, "snn", other, column))
+        _outside(scores, "snn", TRANSITION, column) - _outside(scores, "snn", other, column)
         for column in ("accuracy", "matched")
     )
-    return Claim(
-        statement=f"{statement} (OOD of {TRANSITION.name} less {other.name})",
-        published=f"{_paper('snn', TRANSITION) - _paper('snn', other):.1f}",
-        ours=f"{gap:.1f}",
-        control=f"Matched amplitude: {matched:.1f}",
-        verdict=judge(gap, matched),
-        reason=_left(gap, matched),
+    theirs = f"{_paper('snn', TRANSITION) - _paper('snn', other):.1f}"
+    return _difference(f"{statement} (OOD of {TRANSITION.name} less {other.name})", theirs, gap, matched)
+
+
+def _leads(scores: Scores, model: str, regime: Regime) -> tuple[Array, Array]:
+    """The SNN's lead in OOD accuracy, as encoded and at matched amplitude."""
+    own, matched = (
+        _outside(scores, "snn", regime, column) - _outside(scores, model, regime, column)
+        for column in ("accuracy", "matched")
     )
-
-
-def _lead(scores: Scores, model: str, regime: Regime, column: str = "accuracy") -> Estimate:
-    return estimate(_outside(scores, "snn", regime, column) - _outside(scores, model, regime, column))
+    return own, matched
 
 
 def _paper_lead(model: str, regime: Regime) -> str:
@@ -131,29 +146,21 @@ def _paper_lead(model: str, regime: Regime) -> str:
 
 
 def _beats(scores: Scores, model: str, regime: Regime) -> Claim:
-    lead, matched = _lead(scores, model, regime), _lead(scores, model, regime, "matched")
-    return Claim(
-        statement=f"{TITLES[model]}s lack the SNN's plateau (the SNN's lead in OOD, {regime.name})",
-        published=_paper_lead(model, regime),
-        ours=f"{lead:.1f}",
-        control=f"Matched amplitude: {matched:.1f}",
-        verdict=judge(lead, matched),
-        reason=_left(lead, matched),
-    )
+    statement = f"{TITLES[model]}s lack the SNN's plateau (the SNN's lead in OOD, {regime.name})"
+    return _difference(statement, _paper_lead(model, regime), *_leads(scores, model, regime))
 
 
 def _beats_pooling(scores: Scores) -> Claim:
     """The paper's own tables give different answers on either side of delta = 1."""
     regimes = (Regime("delta 0 to 0.3", 0, 0.3), POOLABLE)
-    leads = [_lead(scores, "average-pool", regime) for regime in regimes]
-    verdicts = [judge(lead) for lead in leads]
+    leads = [_leads(scores, "average-pool", regime) for regime in regimes]
+    verdicts = [_controlled(*pair)[0] for pair in leads]
     return Claim(
         statement="Averaging over time does not give the plateau (the SNN's lead in OOD over the "
         f"average-pool MLP, for {regimes[0].name}; {regimes[1].name})",
         published="; ".join(_paper_lead("average-pool", regime) for regime in regimes),
-        ours="; ".join(f"{lead:.1f}" for lead in leads),
-        control="Matched amplitude: "
-        + "; ".join(f"{_lead(scores, 'average-pool', regime, 'matched'):.1f}" for regime in regimes),
+        ours="; ".join(f"{estimate(lead):.1f}" for lead, _ in leads),
+        control="Matched amplitude: " + "; ".join(f"{estimate(matched):.1f}" for _, matched in leads),
         verdict=_together(verdicts),
         reason=" ".join(f"For {r.name} it is {v}." for r, v in zip(regimes, verdicts, strict=True)),
     )
@@ -162,13 +169,13 @@ def _beats_pooling(scores: Scores) -> Claim:
 def _temporal_order(scores: Scores) -> Claim:
     plain, shuffled = (_outside(scores, "snn", DAMPED, column) for column in ("accuracy", "shuffled"))
     # Order accounts for the plateau if shuffling takes away more than half of what is above chance.
-    excess = estimate((plain - shuffled) - (plain - CHANCE) / 2)
+    excess = pd.Series((plain - shuffled) - (plain - CHANCE) / 2)
     return Claim(
         statement=f"The plateau comes from decoding the trajectory's temporal structure (OOD, {DAMPED.name})",
         published="Stated, with no test",
         ours=f"{estimate(plain):.1f}",
         control=f"Shuffled frames: {estimate(shuffled):.1f}",
-        verdict=judge(excess),
+        verdict=judge([excess]),
         reason=f"Shuffling costs {estimate(plain - shuffled):.1f} points. We ask that it cost half of the "
         "accuracy above chance.",
     )
@@ -177,9 +184,13 @@ def _temporal_order(scores: Scores) -> Claim:
 def _cv_correlation(scores: Scores) -> Claim:
     cv, outside, damped = scores.cv(1), scores.outside("snn"), scores.within(DAMPED)
     r, among_damped = correlation_by_seed(cv, outside), correlation_by_seed(cv[:, damped], outside[:, damped])
-    matched = correlation_by_seed(scores.cv(1, "matched_rate"), scores.outside("snn", "matched"))
+    at_matched = scores.cv(1, "matched_rate"), scores.outside("snn", "matched")
+    matched = correlation_by_seed(*at_matched)
+    own, left = (-pd.Series(fisher(correlations(*pair))) for pair in ((cv, outside), at_matched))
+    verdict, doubt = conclude([own], [survival(own, left)])
     of_means = correlation(mean_over_seeds(cv), mean_over_seeds(outside))
     reasons = {
+        doubt: bool(doubt),
         "At matched amplitude the sign reverses.": matched.above(0),
         f"Among the models with {DAMPED.name} it is not significant.": among_damped.high > 0,
     }
@@ -188,7 +199,7 @@ def _cv_correlation(scores: Scores) -> Claim:
         published=f"{published.FIGURE_1_CORRELATION}",
         ours=f"{shown(of_means, '.3f')} over row means; {r:.2f} within a seed",
         control=f"Matched amplitude: {matched:.2f}. Only {DAMPED.name}: {among_damped:.2f}",
-        verdict=judge(*(Estimate(-e.mean, -e.high, -e.low, e.count) for e in (r, matched))),
+        verdict=verdict,
         reason=" ".join(reason for reason, holds in reasons.items() if holds),
     )
 
@@ -198,42 +209,39 @@ def _cv_depth(scores: Scores) -> Claim:
         np.array([scores.over(ALL, scores.cv(layer, rate)) for layer in scores.layers])
         for rate in ("rate", "matched_rate")
     )
-    verdict = _together([judge(estimate(-step)) for step in np.diff(plain, axis=0)])
     # The claim is about order, and every CV is smaller at matched amplitude, so sizes are not compared.
-    persists = estimate(matched[0] - matched[-1]).above(0)
+    fall = matched[0] - matched[-1]
+    verdict, doubt = conclude([pd.Series(-step) for step in np.diff(plain, axis=0)], [pd.Series(fall)])
+    persists = estimate(fall).above(0)
     theirs = np.average(published.TABLE_11_CV, axis=0, weights=published.TABLE_11_ROWS)
     return Claim(
         statement="CV falls from each layer to the next",
         published=", ".join(f"{cv:.2f}" for cv in theirs),
         ours=", ".join(f"{estimate(cv):.2f}" for cv in plain),
         control="Matched amplitude: " + ", ".join(f"{estimate(cv):.2f}" for cv in matched),
-        verdict=Verdict.CONFOUNDED if verdict is Verdict.REPRODUCED and not persists else verdict,
-        reason="It also falls from the first layer to the last at matched amplitude." * persists,
+        verdict=verdict,
+        reason="It also falls from the first layer to the last at matched amplitude." if persists else doubt,
     )
 
 
 def _cv_last_layer(scores: Scores) -> Claim:
     first, last = CV_REGIMES[0], CV_REGIMES[-1]
     cvs = (scores.cv(scores.layers[-1], rate) for rate in ("rate", "matched_rate"))
-    gap, matched = (estimate(scores.over(first, cv) - scores.over(last, cv)) for cv in cvs)
-    return Claim(
-        statement=f"Dissipative training steadies the last layer (CV of {first.name} less {last.name})",
-        published=f"{published.TABLE_11_CV[0][-1] - published.TABLE_11_CV[-1][-1]:.2f}",
-        ours=f"{gap:.2f}",
-        control=f"Matched amplitude: {matched:.2f}",
-        verdict=judge(gap, matched),
-        reason=_left(gap, matched),
-    )
+    gap, matched = (scores.over(first, cv) - scores.over(last, cv) for cv in cvs)
+    statement = f"Dissipative training steadies the last layer (CV of {first.name} less {last.name})"
+    theirs = f"{published.TABLE_11_CV[0][-1] - published.TABLE_11_CV[-1][-1]:.2f}"
+    return _difference(statement, theirs, gap, matched, ".2f")
 
 
 def _fixed_point(scores: Scores) -> Claim:
     plain, fixed, saturated = (_outside(scores, "snn", DAMPED, c) for c in ("accuracy", "fixed", "saturated"))
+    verdict = judge([pd.Series(fixed - plain + FIXED_POINT_TOLERANCE)])
     return Claim(
         statement=f"The plateau survives fixed point (change in OOD, {DAMPED.name})",
         published="Not in the paper",
         ours=f"{estimate(fixed - plain):z.2f}",
         control=f"Float on the saturated input: {estimate(saturated - plain):z.2f}",
-        verdict=judge(estimate(fixed - plain + FIXED_POINT_TOLERANCE)),
+        verdict=OUR_QUESTION.get(verdict, verdict),
         reason=f"We ask for a loss of under {FIXED_POINT_TOLERANCE:g} points.",
     )
 
@@ -243,7 +251,7 @@ def _lava(scores: Scores) -> Claim:
         scores.results.values(f"lava_{name}", model=LAVA)
         for name in ("samples", "values", "differences", "clipped")
     )
-    verdict = Verdict.NOT_REPRODUCED if differences.any() else Verdict.REPRODUCED
+    verdict = Verdict.FAILS if differences.any() else Verdict.HOLDS
     return Claim(
         statement="The emulator that scores fixed point agrees with Lava",
         published="Not in the paper",
@@ -251,5 +259,7 @@ def _lava(scores: Scores) -> Claim:
         * bool(len(values)),
         verdict=verdict if len(values) else Verdict.NOT_TESTED,
         reason=f"{len(values)} networks ran {samples.sum()} samples from all the test encodings, with "
-        f"{clipped.sum():,} saturated input values." * bool(len(values)),
+        f"{clipped.sum():,} saturated input values."
+        if len(values)
+        else "No network ran in Lava. It needs an SNN at one of lava_deltas.",
     )

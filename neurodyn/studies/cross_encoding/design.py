@@ -5,6 +5,7 @@ from typing import Literal
 
 from neurodyn.models import Architecture, Surrogate
 from neurodyn.studies.study import Data, Trial, grid
+from neurodyn.studies.targets import target_data
 from neurodyn.training.settings import ClassifierSettings
 from neurodyn.validation import require_between, require_count
 from neurodyn_exporters.errors import InputError
@@ -81,6 +82,7 @@ class Settings:
 
 QUICK = Settings(seeds=2, deltas=(-1.5, 0.0, 2.0, 10.0), epochs=6, learning_rate=1e-3, lava_deltas=())
 GRID_SETTINGS = ("models", "lava_deltas", "lava_samples")
+OPEN_SETTINGS = ("target", "headroom", *GRID_SETTINGS)
 
 
 def trials(settings: Settings) -> list[Trial]:
@@ -97,15 +99,16 @@ def trials(settings: Settings) -> list[Trial]:
 
 def _require_usable(settings: Settings) -> None:
     """Refuse once, here, what would otherwise fail every trial."""
-    from neurodyn_hw_targets.target import get_target
-
     if len(set(settings.deltas)) < max(2, len(settings.deltas)):
         raise InputError(f"deltas must be two or more different dampings, not {settings.deltas}")
     require_count(settings, "lava_samples")
     require_between(settings, "headroom", low=1)
     settings.architecture()
     settings.training(0)
-    get_target(settings.target)
+
+
+def prepare(settings: Settings) -> Data:
+    return {**digits(settings), **target_data(settings.target)}
 
 
 def digits(settings: Settings) -> Data:

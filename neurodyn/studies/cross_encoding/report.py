@@ -18,6 +18,7 @@ from neurodyn.studies.cross_encoding.scores import (
     mean_over_seeds,
 )
 from neurodyn.studies.cross_encoding.tables import tables
+from neurodyn.studies.effects import RULE
 from neurodyn.studies.results import Results
 from neurodyn.studies.summary import Section, Summary
 from neurodyn_exporters.ops import Array
@@ -76,8 +77,8 @@ def _controls(scores: Scores) -> Section:
         [
             f"Damping changes the input's size as well as its shape: its RMS runs from {loud} to {quiet}. "
             "Matched amplitude multiplies each test set by the one number that gives it the training set's "
-            "RMS. A difference or correlation that loses more than half of its size there counts as "
-            "explained by the control.",
+            "RMS.",
+            RULE,
             "Shuffled frames puts each test sample's frames in a random order. Neither control retrains a "
             "network.",
             "A layer's CV is the standard deviation of its mean firing rate over the test encodings, "

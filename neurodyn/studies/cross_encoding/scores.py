@@ -1,7 +1,7 @@
 """The finished trials as arrays, with NaN for what is missing."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from neurodyn.dynamics.networks import firing_rate_cv
-from neurodyn.studies.cross_encoding.design import GRID_SETTINGS, Settings
+from neurodyn.studies.cross_encoding.design import OPEN_SETTINGS, Settings
 from neurodyn.studies.results import Results
-from neurodyn.studies.statistics import Estimate, mean_interval
+from neurodyn.studies.settings import differences
+from neurodyn.studies.statistics import Estimate, correlation_interval, mean_interval
 from neurodyn_exporters.ops import Array
 
 
@@ -54,8 +55,7 @@ class Scores:
     @property
     def as_published(self) -> bool:
         """Whether the float networks were trained and tested as the paper's were."""
-        free = ("seeds", "target", "headroom", *GRID_SETTINGS)
-        return replace(self.settings, **{name: getattr(Settings, name) for name in free}) == Settings()
+        return not differences(self.settings, Settings(), ("seeds", *OPEN_SETTINGS))
 
     def cells(self, model: str, column: str = "accuracy") -> Array:
         """(seeds, training encodings, test encodings)."""
@@ -114,11 +114,15 @@ def correlation(first: Array, second: Array) -> float:
     return float(np.corrcoef(x, y)[0, 1]) if len(x) > 2 and np.ptp(x) and np.ptp(y) else math.nan
 
 
+def correlations(first: Array, second: Array) -> Array:
+    """r over each seed's models, which share their data. It is NaN for a seed that lacks a model."""
+    pairs = zip(first, second, strict=True)
+    return np.array([math.nan if np.isnan(x + y).any() else correlation(x, y) for x, y in pairs])
+
+
 def correlation_by_seed(first: Array, second: Array) -> Estimate:
-    """r over one seed's models, with its interval over seeds. The models of a seed share their data."""
-    rs = [correlation(x, y) for x, y in zip(first, second, strict=True) if not np.isnan(x + y).any()]
-    fisher = estimate(np.arctanh(np.clip(rs, -0.999999, 0.999999)))
-    return Estimate(math.tanh(fisher.mean), math.tanh(fisher.low), math.tanh(fisher.high), fisher.count)
+    rs = correlations(first, second)
+    return correlation_interval(rs[~np.isnan(rs)])
 
 
 def shown(value: float, spec: str = ".1f") -> str:

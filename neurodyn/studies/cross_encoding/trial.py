@@ -15,6 +15,7 @@ from neurodyn.encoders import Duffing, Encoder
 from neurodyn.readouts import last_step, sum_over_time
 from neurodyn.studies.cross_encoding.design import LAVA, Settings
 from neurodyn.studies.study import Data, Outcome, Row, Trial
+from neurodyn.studies.targets import prepared_target
 from neurodyn.tasks.classification import Classification
 from neurodyn.training.recipes import train_model
 from neurodyn.training.settings import History
@@ -128,7 +129,8 @@ def run_trial(settings: Settings, trial: Trial, data: Data) -> Outcome:
         rows = [_float_scores(trained, simulator, inputs)[0] for inputs in trained.inputs(settings.deltas)]
     else:
         network = export(trained.model, torch.as_tensor(trained.seen[0, :4]))
-        program = compile(network, settings.target, trained.seen, headroom=settings.headroom)
+        target = prepared_target(settings.target, data)
+        program = compile(network, target, trained.seen, headroom=settings.headroom)
         if trial["model"] == LAVA:
             rows = [_in_lava(program, trained, settings.deltas, trial["samples"])]
         else:

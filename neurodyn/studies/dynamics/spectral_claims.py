@@ -51,8 +51,8 @@ def _profile_claims(settings: Settings, found: list[Sweep], controls: dict[str, 
             ),
         ),
         claim(
-            "Spectral entropy is raised in the wider transition regime, delta = 0 to 2",
-            "Figure 5b: intermediate to high",
+            "Among delta ≥ 0, spectral entropy peaks in the wider transition regime, above 0 and up to 2",
+            "Figure 5b: intermediate to high from delta = 0 to 2",
             lambda sweep: 0 < sweep.entropy_peak <= TRANSITION,
             lambda s: (
                 f"it peaks at delta = {s.entropy_peak:g} ({s.entropy[s.entropy_peak]:.2f}), where the "

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from neurodyn.dynamics import active_information_storage, histogram_entropy, lyapunov_spectrum, spectrum
-from neurodyn.dynamics.lyapunov import START
 from neurodyn.dynamics.signals import PROBE, WINDOW
 from neurodyn.encoders import Duffing
 from neurodyn.studies.dynamics.published import TABLE_4
@@ -16,6 +15,7 @@ from neurodyn.validation import require_count, require_number
 
 WINDOWS = {"2 to 12": WINDOW, "0 to 8": np.linspace(0, 8, 801), "0 to 4": np.linspace(0, 4, 401)}
 PAPER_WINDOW = "2 to 12"
+PAPER_START = (0.1, 0.1, 0.1)
 
 
 @dataclass(frozen=True)
@@ -75,12 +75,14 @@ def run(settings: Settings, trial: Trial, _: Data) -> Outcome:
 
 def _table(settings: Settings, trial: Trial) -> Iterator[Row]:
     encoder = Duffing(trial["delta"])
-    exponents = lyapunov_spectrum(encoder)
+    exponents = lyapunov_spectrum(encoder, start=PAPER_START)
     # Without damping the state grows for ever, so there is no limit to approach.
-    long_run = lyapunov_spectrum(encoder, duration=settings.horizon)[0] if encoder.delta > 0 else None
+    long_run = None
+    if encoder.delta > 0:
+        long_run = lyapunov_spectrum(encoder, duration=settings.horizon, start=PAPER_START)[0]
     yield {"lambda_max": exponents[0], "lambda_sum": exponents.sum(), "lambda_max_long": long_run}
     for window, times in WINDOWS.items():
-        signal = encoder.trajectory([START] * 3, times)
+        signal = encoder.trajectory(PAPER_START, times)
         storage, entropy = active_information_storage(signal), histogram_entropy(signal)
         yield {"window": window, "storage": storage, "histogram_entropy": entropy}
 

@@ -5,10 +5,11 @@ from functools import partial
 
 import pandas as pd
 
-from neurodyn.studies.effects import estimate, judge, mostly_removed, per_seed, rank_correlation, side_by_side
+from neurodyn.studies.effects import conclude, estimate, per_seed, rank_correlation, side_by_side, survival
 from neurodyn.studies.pac_bayes.design import EXPANSIVE, NARROW, TRANSITION, WIDE, Settings, bayesian, plain
 from neurodyn.studies.pac_bayes.published import TABLE_18, TABLE_19
 from neurodyn.studies.results import Results
+from neurodyn.studies.statistics import correlation_interval, fisher
 from neurodyn.studies.study import Row
 from neurodyn.studies.summary import Claim, Verdict
 
@@ -58,14 +59,18 @@ def _table_18(of: Measure) -> Claim:
 def _kl_falls(of: Measure) -> Claim:
     expansive, transition = of("kl", bayesian(EXPANSIVE)), of("kl", bayesian(TRANSITION))
     narrow, wide = of("kl", bayesian(EXPANSIVE, NARROW)), of("kl", bayesian(TRANSITION, WIDE))
-    explained = mostly_removed(expansive - transition, narrow - transition)
+    verdict, reason = conclude(
+        [expansive - transition],
+        [survival(expansive - transition, narrow - transition)],
+        "The KL follows the prior that the paper assigns to each delta, not the input.",
+    )
     return Claim(
         statement="Dissipative input shrinks the KL divergence",
         published="46,000 at delta = -1.5 and 2,300 at 2",
         ours=f"{estimate(expansive):.0f} and {estimate(transition):.0f}",
         control=f"with their priors swapped, {estimate(narrow):.0f} and {estimate(wide):.0f}",
-        verdict=judge([expansive - transition], explained=explained),
-        reason="The KL follows the prior that the paper assigns to each delta, not the input." * explained,
+        verdict=verdict,
+        reason=reason,
     )
 
 
@@ -75,12 +80,14 @@ def _kl_correlation(of: Measure, settings: Settings) -> Claim:
         return rank_correlation(kls, [0 * kl + delta for kl, delta in zip(kls, settings.deltas, strict=True)])
 
     own, shared = correlation(None), correlation(NARROW)
+    verdict, reason = conclude([fisher(-own)], [survival(fisher(-own), fisher(-shared))])
     return Claim(
         statement="Delta and the KL have a negative rank correlation",
         published="-0.679",
-        ours=f"{estimate(own):.2f}",
-        control=f"under one prior, {estimate(shared):.2f}",
-        verdict=judge([-own], explained=mostly_removed(-own, -shared)),
+        ours=f"{correlation_interval(own):.2f}",
+        control=f"under one prior, {correlation_interval(shared):.2f}",
+        verdict=verdict,
+        reason=reason,
     )
 
 
@@ -90,13 +97,14 @@ def _tightest_bound(of: Measure, settings: Settings) -> Claim:
         return {d: of("bound", bayesian(d, prior)) - best for d in settings.deltas if d != TRANSITION}
 
     own, shared = margins(None), margins(NARROW)
+    verdict, reason = conclude(list(own.values()), [survival(own[d], shared[d]) for d in own])
     return Claim(
         statement="Delta = 2 has the lowest bound",
         published="lower than the next, delta = 5, by 0.016",
         ours=_nearest(own, "lower"),
-        control=f"under one prior, all bounds lie within {estimate(_spread(list(shared.values()))):.3f}",
-        verdict=judge(list(own.values())),
-        reason=_unclear(own, "lower"),
+        control=f"range of the bounds under one prior: {estimate(_spread(list(shared.values()))):.3f}",
+        verdict=verdict,
+        reason=_unclear(own, "lower") or reason,
     )
 
 
@@ -112,7 +120,16 @@ def _nearest(margins: dict[float, pd.Series], comparative: str) -> str:
     if not estimates:
         return "no result"
     rival = min(estimates, key=lambda delta: estimates[delta].mean)
-    return f"{comparative} than the best other, delta = {rival:g}, by {estimates[rival]:.3f}"
+    return f"{_compared(margins[rival], comparative)} than the best other, delta = {rival:g}"
+
+
+def _compared(margin: pd.Series, comparative: str) -> str:
+    """Such as "0.02 [0.01, 0.03] lower". A margin that is negative gets the opposite word."""
+    if not margin.count():
+        return "no result"
+    if margin.mean() < 0:
+        margin, comparative = -margin, "higher" if comparative == "lower" else "lower"
+    return f"{estimate(margin):.3f} {comparative}"
 
 
 def _unclear(margins: dict[float, pd.Series], comparative: str) -> str:
@@ -139,12 +156,14 @@ def _valid(results: Results) -> Claim:
 def _expansive_error(of: Measure) -> Claim:
     transition = of("test_error", bayesian(TRANSITION))
     own, shared = (transition - of("test_error", bayesian(EXPANSIVE, prior)) for prior in (None, NARROW))
+    verdict, reason = conclude([own], [survival(own, shared)])
     return Claim(
         statement="Expansive input has a lower test error than delta = 2",
         published="lower by 0.028 at delta = -1.5",
-        ours=f"lower by {estimate(own):.3f}",
-        control=f"under one prior, by {estimate(shared):.3f}",
-        verdict=judge([own], explained=mostly_removed(own, shared)),
+        ours=_compared(own, "lower"),
+        control=f"under one prior, {_compared(shared, 'lower')}",
+        verdict=verdict,
+        reason=reason,
     )
 
 
@@ -154,31 +173,42 @@ def _gradient_margins(of: Measure, settings: Settings, column: str) -> dict[floa
     return {delta: of(column, plain(delta)) - of(column, plain(TRANSITION)) for delta in others}
 
 
+def _gradient_controls(of: Measure, settings: Settings, column: str) -> list[pd.Series]:
+    """Positive where over half of a margin is left at the RMS of delta = 2."""
+    return [
+        survival(margin, of(column, plain(delta, matched=True)) - of(column, plain(TRANSITION)))
+        for delta, margin in _gradient_margins(of, settings, column).items()
+        if delta in settings.matched_deltas
+    ]
+
+
 def _steadiest(of: Measure, settings: Settings) -> Claim:
     margins, transition = _gradient_margins(of, settings, "gradient_cv"), of("gradient_cv", plain(TRANSITION))
     matched = {delta: of("gradient_cv", plain(delta, matched=True)) for delta in settings.matched_deltas}
-    removed = [mostly_removed(margins[d], cv - transition) for d, cv in matched.items() if d in margins]
+    verdict, reason = conclude(list(margins.values()), _gradient_controls(of, settings, "gradient_cv"))
     beaten = [f"{delta:g}" for delta, cv in matched.items() if estimate(cv - transition).below(0)]
     reversal = f" At the same RMS, delta = {', '.join(beaten)} is steadier." * bool(beaten)
     return Claim(
         statement="Delta = 2 has the lowest CV of the gradient norm",
         published=f"{TABLE_19[TRANSITION].gradient_cv}, lower than the next, delta = 1, by 0.094",
-        ours=f"{estimate(transition):.3f}, {_nearest(margins, 'lower')}",
+        ours=f"{estimate(transition):.3f}; {_nearest(margins, 'lower')}",
         control=_at_matched_amplitude(of, settings, "gradient_cv"),
-        verdict=judge(list(margins.values()), explained=bool(removed) and all(removed)),
-        reason=(_unclear(margins, "lower") + reversal).strip(),
+        verdict=verdict,
+        reason=((_unclear(margins, "lower") or reason) + reversal).strip(),
     )
 
 
 def _largest_gradient(of: Measure, settings: Settings) -> Claim:
     margins = {delta: -margin for delta, margin in _gradient_margins(of, settings, "gradient_mean").items()}
+    controls = [-control for control in _gradient_controls(of, settings, "gradient_mean")]
+    verdict, reason = conclude(list(margins.values()), controls)
     return Claim(
         statement="Delta = 2 has the highest mean gradient norm",
         published=f"{TABLE_19[TRANSITION].gradient_mean}, higher than the next, delta = 1, by 0.011",
-        ours=f"{estimate(of('gradient_mean', plain(TRANSITION))):.3f}, {_nearest(margins, 'higher')}",
+        ours=f"{estimate(of('gradient_mean', plain(TRANSITION))):.3f}; {_nearest(margins, 'higher')}",
         control=_at_matched_amplitude(of, settings, "gradient_mean"),
-        verdict=judge(list(margins.values())),
-        reason=_unclear(margins, "higher"),
+        verdict=verdict,
+        reason=_unclear(margins, "higher") or reason,
     )
 
 

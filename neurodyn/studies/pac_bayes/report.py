@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from neurodyn.pages import BLUE, GREY, ORANGE, new_figure
+from neurodyn.studies.effects import RULE
 from neurodyn.studies.pac_bayes.claims import claims
 from neurodyn.studies.pac_bayes.design import NARROW, Settings, bayesian, bayesian_grid, own_prior, plain
 from neurodyn.studies.pac_bayes.published import TABLE_18, TABLE_19
@@ -32,8 +33,7 @@ METHOD = Section(
         "single draw of the weights, while the paper puts in the lower error of an ensemble of draws. The "
         "second table has the bound as the theorem states it, and Seeger's tighter form, which never exceeds "
         "1. Guessing has an error of 0.9.",
-        "A claim is reproduced if the interval of each paired difference lies on its side of zero. A control "
-        "explains it if less than half of the difference remains, again over the whole interval.",
+        RULE,
     ],
 )
 DEPARTURES = (
@@ -50,12 +50,13 @@ DEPARTURES = (
 
 
 def summarise(settings: Settings, results: Results) -> Summary:
+    plots = {"bayesian": _bounds, "plain": _gradients}
     return Summary(
         introduction=INTRODUCTION,
         claims=claims(settings, results),
         sections=[METHOD],
         tables=[_table_18(settings, results), _priors(settings, results), _table_19(settings, results)],
-        figures=[_bounds(settings, results), _gradients(settings, results)],
+        figures=[draw(settings, results) for kind, draw in plots.items() if results.rows(network=kind)],
         departures=DEPARTURES,
     )
 

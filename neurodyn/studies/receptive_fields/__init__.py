@@ -16,4 +16,5 @@ STUDY = Study(
     summarise=summarise,
     prepare=prepare,
     grid_settings=GRID_SETTINGS,
+    open_settings=("images", "target"),
 )

@@ -5,9 +5,16 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from neurodyn.studies.effects import estimate, judge, mostly_removed, per_seed, rank_correlation, side_by_side
+from neurodyn.studies.effects import (
+    conclude,
+    estimate,
+    judge,
+    per_seed,
+    rank_correlation,
+    side_by_side,
+    survival,
+)
 from neurodyn.studies.receptive_fields.design import (
-    AMPLIFIED,
     BASELINE,
     CONTRASTS,
     DIP,
@@ -23,11 +30,14 @@ from neurodyn.studies.receptive_fields.design import (
 )
 from neurodyn.studies.receptive_fields.published import TABLE_12, TABLE_13, Published
 from neurodyn.studies.results import Results
+from neurodyn.studies.statistics import correlation_interval, fisher
 from neurodyn.studies.summary import Claim, Verdict
 
 TOLERANCE = 0.25
 RIDGE = (1.0, 3.0)
 STRONG_CORRELATION = 0.8
+LEAST_R2 = 0.01
+LORENZ_CHAOS = 24.74
 WEAK_INPUT = "A static patch that is as weak gets most of the way there."
 
 
@@ -57,11 +67,17 @@ class Measured:
         own = self(column, run.at(sparsity))
         return [own - self(column, other.at(sparsity)) for other in ENCODINGS.values() if other != run]
 
-    def weak_input_suffices(self, column: str, sparsity: float) -> bool:
-        """Whether the baseline, scaled to the transition's amplitude, closes most of the gap between them."""
+    def silent(self, sparsity: float) -> str:
+        """How many of the eight encodings' networks gave no spike, or "" if all did."""
+        runs = (run.at(sparsity)._asdict() for run in ENCODINGS.values())
+        spikes = [value for run in runs for value in self.results.values("float_spikes", **run)]
+        return f"{spikes.count(0)} of {len(spikes)} at lambda = {sparsity:g}" if 0 in spikes else ""
+
+    def weak_input_control(self, column: str, sparsity: float) -> pd.Series:
+        """Positive if the baseline, scaled to the transition's amplitude, closes under half of their gap."""
         runs = (TRANSITION, BASELINE, BASELINE.matched)
         transition, baseline, weak = (self(column, run.at(sparsity)) for run in runs)
-        return mostly_removed(transition - baseline, transition - weak)
+        return survival(transition - baseline, transition - weak)
 
     @property
     def images(self) -> str:
@@ -86,16 +102,22 @@ def claims(of: Measured) -> list[Claim]:
     ]
 
 
+def _with_silence(of: Measured, reason: str, *sparsities: float) -> str:
+    counts = ", ".join(filter(None, map(of.silent, sparsities)))
+    return f"{reason} Silent networks, which reconstruct nothing: {counts}.".strip() if counts else reason
+
+
 def _highest_std(of: Measured, sparsity: float, statement: str) -> Claim:
     transition, baseline = (TABLE_12[sparsity][name].rf_std for name in ("Transition", "Baseline"))
-    explained = of.weak_input_suffices("rf_std", sparsity)
+    control = of.weak_input_control("rf_std", sparsity)
+    verdict, reason = conclude(of.leads("rf_std", TRANSITION, sparsity), [control], WEAK_INPUT)
     return Claim(
         statement=statement,
         published=f"{transition:.3f}, against the baseline's {baseline:.3f}",
         ours=of.text("rf_std", TRANSITION.at(sparsity), BASELINE.at(sparsity)),
         control=f"baseline at delta = 2's RMS: {of.text('rf_std', BASELINE.matched.at(sparsity))}",
-        verdict=(verdict := judge(of.leads("rf_std", TRANSITION, sparsity), explained=explained)),
-        reason=WEAK_INPUT * (verdict == Verdict.CONFOUNDED),
+        verdict=verdict,
+        reason=_with_silence(of, reason, sparsity),
     )
 
 
@@ -103,27 +125,30 @@ def _every_sparsity(of: Measured) -> Claim:
     leads = {sparsity: of.leads("rf_std", TRANSITION, sparsity) for sparsity in of.settings.sparsities}
     won = sum(judge(each) == Verdict.REPRODUCED for each in leads.values())
     least = side_by_side(lead for each in leads.values() for lead in each).min(axis=1)
-    explained = of.weak_input_suffices("rf_std", MAIN_SPARSITY)
+    control = of.weak_input_control("rf_std", MAIN_SPARSITY)
+    verdict, reason = conclude([lead for each in leads.values() for lead in each], [control], WEAK_INPUT)
     return Claim(
         statement="It does at every lambda (Table 12)",
         published="at 5 of 5, by at least 0.123",
-        ours=f"at {won} of {len(leads)}, by at least {estimate(least):.3f}",
-        control=f"at lambda = 0.1, delta = 2 falls from {of.text('rf_std', TRANSITION)} to "
-        f"{of.text('rf_std', AMPLIFIED)} at the baseline's RMS",
-        verdict=judge([lead for each in leads.values() for lead in each], explained=explained),
+        ours=f"at {won} of {len(leads)}; smallest lead: {estimate(least):.3f}",
+        control="at lambda = 0.1, delta = 2 and the baseline at its RMS: "
+        f"{of.text('rf_std', TRANSITION, BASELINE.matched)}",
+        verdict=verdict,
+        reason=_with_silence(of, reason, *leads),
     )
 
 
 def _only_transition_is_smooth(of: Measured) -> Claim:
-    leads, explained = of.leads("smoothness", TRANSITION), of.weak_input_suffices("smoothness", MAIN_SPARSITY)
+    leads = of.leads("smoothness", TRANSITION)
+    verdict, reason = conclude(leads, [of.weak_input_control("smoothness", MAIN_SPARSITY)], WEAK_INPUT)
     next_best = of("smoothness", TRANSITION) - side_by_side(leads).min(axis=1)
     return Claim(
         statement="Only delta = 2 gives spatially organised filters (Figure 2)",
         published="pictures",
         ours=f"smoothness {estimate(of('smoothness', TRANSITION)):.2f}; next best {estimate(next_best):.2f}",
         control=f"baseline at delta = 2's RMS: {of.text('smoothness', BASELINE.matched, spec='.2f')}",
-        verdict=(verdict := judge(leads, explained=explained)),
-        reason=WEAK_INPUT * (verdict == Verdict.CONFOUNDED),
+        verdict=verdict,
+        reason=reason,
     )
 
 
@@ -134,20 +159,23 @@ def _expansive(of: Measured) -> Claim:
         of("float_r2", run) - of("float_r2", TRANSITION) for run in (EXPANSIVE, EXPANSIVE.matched)
     )
     run = EXPANSIVE.at(TABLE_1_SPARSITY)
+    verdict, reason = conclude(effects, [survival(own, matched)])
     return Claim(
         statement="Expansive input has the best reconstruction and the most spikes (Table 1)",
         published="losses 0.0013 and 1.72",
         ours=f"{of.text('reconstruction_loss', run, spec='.4f')} and "
         f"{of.text('sparsity_loss', run, spec='.2f')}",
-        control=f"at lambda = 0.1, its R² falls from {of.text('float_r2', EXPANSIVE, spec='.2f')} to "
-        f"{of.text('float_r2', EXPANSIVE.matched, spec='.2f')} at delta = 2's RMS",
-        verdict=judge(effects, explained=mostly_removed(own, matched)),
+        control="its R² at lambda = 0.1, as it is and at delta = 2's RMS: "
+        f"{of.text('float_r2', EXPANSIVE, EXPANSIVE.matched, spec='.2f')}",
+        verdict=verdict,
+        reason=_with_silence(of, reason, TABLE_1_SPARSITY),
     )
 
 
 def _poisson(of: Measured) -> Claim:
     run, transition = POISSON.at(TABLE_1_SPARSITY), TRANSITION.at(TABLE_1_SPARSITY)
     one_spike_in_a_hundred_patches = 0.01 / of.settings.hidden
+    test = "The test is under 0.01 spikes per patch, and under half of delta = 2's RF std."
     effects = [
         one_spike_in_a_hundred_patches - of("sparsity_loss", run),
         of("rf_std", transition) / 2 - of("rf_std", run),
@@ -157,7 +185,7 @@ def _poisson(of: Measured) -> Claim:
         published="sparsity loss 8e-06, RF std 0.049",
         ours=f"{of.text('sparsity_loss', run, spec='.1g')} and {of.text('rf_std', run)}",
         verdict=judge(effects),
-        reason="The test is under 0.01 spikes per patch, and under half of delta = 2's RF std.",
+        reason=_with_silence(of, test, TABLE_1_SPARSITY),
     )
 
 
@@ -172,14 +200,16 @@ def _ridge(of: Measured) -> Claim:
             rank_correlation(*([of(c, run) for run in runs] for c in ("rf_std", "input_rms")))
         )
     weakest = side_by_side(correlations).max(axis=1)
-    verdict = judge(heights, explained=estimate(weakest).below(-STRONG_CORRELATION))
+    control = fisher(weakest) - fisher(-STRONG_CORRELATION)
+    verdict, reason = conclude(heights, [control], "The ridge is where the input is weakest.")
     return Claim(
         statement="RF std has a ridge over delta from 1 to 3, at each lambda (Figure 4)",
         published="curves",
-        ours=f"its mean there exceeds the rest by at least {estimate(side_by_side(heights).min(axis=1)):.3f}",
-        control=f"rank correlation of RF std with input RMS, at its weakest: {estimate(weakest):.2f}",
+        ours=f"mean there less the rest, at worst: {estimate(side_by_side(heights).min(axis=1)):.3f}",
+        control=f"rank correlation of RF std with input RMS, at its weakest: "
+        f"{correlation_interval(weakest):.2f}",
         verdict=verdict,
-        reason="The ridge is where the input is weakest." * (verdict == Verdict.CONFOUNDED),
+        reason=reason,
     )
 
 
@@ -198,16 +228,17 @@ def _dip(of: Measured) -> Claim:
     spike, remaining = (of("reconstruction_loss", run) - sides for run in (DIP, DIP.matched))
     depths = {sparsity: _dip_depth(of, sparsity) for sparsity in of.settings.sweep_sparsities}
     listed = ", ".join(f"{estimate(depth):.3f} at lambda = {key:g}" for key, depth in depths.items())
-    explained = mostly_removed(spike, remaining)
+    control, removes = survival(spike, remaining), "Scaling the input up removes most of the spike."
+    verdict, reason = conclude([spike, *depths.values()], [control])
     return Claim(
         statement="At delta = 2.6 the loss spikes and RF std dips (Figure 4)",
         published="curves",
-        ours=f"loss {estimate(spike):.4f} above delta = 2 and 3, at lambda = 0.1; "
-        f"dip of {listed or 'no result'}",
-        control=f"its R² goes from {of.text('float_r2', DIP, spec='.2f')} to "
-        f"{of.text('float_r2', DIP.matched, spec='.2f')} at delta = 2's RMS",
-        verdict=judge([spike, *depths.values()], explained=explained),
-        reason="Scaling the input up removes the spike." * explained,
+        ours=f"loss less the mean at delta = 2 and 3, at lambda = 0.1: {estimate(spike):.4f}; "
+        f"depth of the dip: {listed or 'no result'}",
+        control=f"its R², as it is and at delta = 2's RMS: "
+        f"{of.text('float_r2', DIP, DIP.matched, spec='.2f')}",
+        verdict=verdict,
+        reason=removes if judge([spike], [control]) == Verdict.CONFOUNDED else reason,
     )
 
 
@@ -224,6 +255,14 @@ def _attractor(of: Measured, name: str) -> Claim:
     (stable, chaotic), symbol = CONTRASTS[name], {"Lorenz": "rho", "Thomas": "b"}[name]
     own = of("smoothness", stable) - of("smoothness", chaotic)
     matched = of("smoothness", stable.matched) - of("smoothness", chaotic.matched)
+    # A network that learned nothing has unstructured filters whatever the cause, so it is no control.
+    r2s = {run.parameter: estimate(of("float_r2", run.matched)) for run in (stable, chaotic)}
+    idle = {parameter: r2 for parameter, r2 in r2s.items() if not r2.above(LEAST_R2)}
+    verdict, reason = conclude([own], [] if idle else [survival(own, matched)])
+    reasons = [
+        reason,
+        *(f"Scaled, {symbol} = {p:g} has an R² of {r2:z.2f}." for p, r2 in idle.items() if r2.count),
+    ]
     return Claim(
         statement=f"The {name} system gives structure at {symbol} = {stable.parameter:g} and noise at "
         f"{chaotic.parameter:g} (Figure 3)",
@@ -231,8 +270,17 @@ def _attractor(of: Measured, name: str) -> Claim:
         ours=f"smoothness {of.text('smoothness', stable, chaotic, spec='.2f')}",
         control=f"both at delta = 2's RMS: "
         f"{of.text('smoothness', stable.matched, chaotic.matched, spec='.2f')}",
-        verdict=judge([own], explained=mostly_removed(own, matched)),
+        verdict=verdict,
+        reason=" ".join([*reasons, _noise_without_chaos(of) if name == "Lorenz" else ""]).strip(),
     )
+
+
+def _noise_without_chaos(of: Measured) -> str:
+    chaotic = of("smoothness", CONTRASTS["Lorenz"][1]).mean()
+    for run in of.settings.attractors["Lorenz"]:
+        if (run.parameter or 0) < LORENZ_CHAOS and (found := estimate(of("smoothness", run))).mean <= chaotic:
+            return f"Rho = {run.parameter:g}, which is not chaotic, already gives noise: {found:.2f}."
+    return ""
 
 
 def _on_data_set(

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from neurodyn.autoencoder import AutoencoderSettings
 from neurodyn.studies.study import Trial
+from neurodyn.studies.targets import target_data
 from neurodyn.validation import require_count
 from neurodyn_exporters.errors import InputError
 
@@ -129,8 +130,9 @@ def trials(settings: Settings) -> list[Trial]:
     measured += [run for runs in settings.attractors.values() for run in runs]
     measured += [run for sparsity in settings.sweep_sparsities for run in settings.sweep(sparsity)]
     runs = dict.fromkeys([*measured, *_controls(measured)])
+    target = target_data(settings.target)
     return [
-        Trial(seed, run._asdict(), data=("images", f"patches-{seed}"))
+        Trial(seed, run._asdict(), data=("images", f"patches-{seed}", *target))
         for seed in range(settings.seeds)
         for run in runs
     ]

@@ -31,17 +31,24 @@ def figures(of: Measured) -> list[Plot]:
             "filters",
             _mosaics(of, {"Own RMS": ENCODINGS, "Control": matched}),
             f"Figure 2, at lambda = 0.1. {_MOSAIC} In the second row each input has the transition's RMS, "
-            "and the transition has the baseline's.",
+            "and the transition has the baseline's. A tile of one colour, as for scaled Poisson input, has "
+            "weights that are nearly equal, with no pattern.",
         ),
         Plot("attractors", _mosaics(of, attractors), f"Figure 3. {_MOSAIC}"),
         Plot("sweep", _sweep(of), "Figure 4, with the input's RMS. Bands are 95% intervals."),
         Plot("amplitude", _amplitude(of), "Filters against input RMS, at lambda = 0.1. Points are means."),
     ]
+    plots = [plot for plot in plots if _shows_data(plot.figure)]
     for plot in plots:
         plot.figure.supxlabel(
             literal(f"Images: {of.images}"), fontsize="x-small", color=GREY, x=0.995, ha="right"
         )
     return plots
+
+
+def _shows_data(figure: Figure) -> bool:
+    points = (line.get_xydata() for axes in figure.axes for line in axes.lines)
+    return any(axes.images for axes in figure.axes) or any(np.isfinite(xy).any() for xy in points)
 
 
 def _mosaics(of: Measured, rows: Mapping[str, Mapping[str, Run]]) -> Figure:

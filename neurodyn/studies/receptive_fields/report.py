@@ -1,7 +1,8 @@
 """The study's text."""
 
+from neurodyn.studies.effects import RULE
 from neurodyn.studies.receptive_fields.claims import Measured, claims
-from neurodyn.studies.receptive_fields.design import ENCODINGS, Settings
+from neurodyn.studies.receptive_fields.design import Settings
 from neurodyn.studies.receptive_fields.figures import figures
 from neurodyn.studies.receptive_fields.tables import tables
 from neurodyn.studies.results import Results
@@ -20,10 +21,10 @@ METHOD = Section(
         "share of held-out patches' energy that the network reconstructs, and is 0 if it is silent. Lambda "
         "weighs the spike count in the loss. The expansive, critical, transition and dissipative encodings "
         "have delta = -1.5, 0, 2 and 10.",
-        "A claim is reproduced if the interval of each paired difference lies on its side of zero. A control "
-        "explains it if less than half of the difference remains, again over the whole interval; the ridge "
-        "is explained by a rank correlation below -0.8. The dip at delta = 2.6 is measured from the lower of "
-        "the peaks on its two sides, between 2 and 3.",
+        RULE,
+        "The ridge is explained by a rank correlation below -0.8. A Lorenz or Thomas control counts only if "
+        "its networks reach an R² above 0.01. The dip at delta = 2.6 is measured from the lower of the peaks "
+        "on its two sides, between 2 and 3.",
     ],
 )
 DEPARTURES = (
@@ -59,7 +60,7 @@ def summarise(settings: Settings, results: Results) -> Summary:
     return Summary(
         introduction=f"{INTRODUCTION} {images}",
         claims=claims(of),
-        sections=[*_silence(settings, results), *_quantisation(results), METHOD],
+        sections=[*_silence(of), *_quantisation(results), METHOD],
         tables=tables(of),
         figures=figures(of),
         departures=DEPARTURES,
@@ -67,17 +68,12 @@ def summarise(settings: Settings, results: Results) -> Summary:
     )
 
 
-def _silence(settings: Settings, results: Results) -> list[Section]:
+def _silence(of: Measured) -> list[Section]:
     """RF std can be high in a network that reconstructs nothing, which the claims alone would not show."""
-    counts = []
-    for sparsity in settings.sparsities:
-        runs = (run.at(sparsity)._asdict() for run in ENCODINGS.values())
-        spikes = [value for run in runs for value in results.values("float_spikes", **run)]
-        if silent := spikes.count(0):
-            counts.append(f"{silent} of {len(spikes)} at lambda = {sparsity:g}")
+    counts = list(filter(None, map(of.silent, of.settings.sparsities)))
     if not counts:
         return []
-    highest = max(results.rows(), key=lambda row: row["rf_std"])
+    highest = max(of.results.rows(), key=lambda row: row["rf_std"])
     text = (
         "Of the eight encodings' autoencoders, these gave no spike on any held-out patch: "
         f"{', '.join(counts)}. Their RF std describes filters that reconstruct nothing. The paper's own "
@@ -96,13 +92,13 @@ def _quantisation(results: Results) -> list[Section]:
     active = scored[scored.float_spikes > 0]
     lost = active.float_r2 - active.fixed_r2
     text = (
-        f"Each of the {len(runs)} autoencoders was exported, compiled and run in the emulator. Among the "
-        f"{len(active)} that compiled and spiked, quantisation cost a median of {lost.median():.4f} in R², "
+        f"Of the {len(runs)} autoencoders, {len(scored)} were compiled and run in the emulator. Among the "
+        f"{len(active)} of those that spiked, quantisation cost a median of {lost.median():.4f} in R², "
         f"and at most {lost.max():.4f}."
     )
     if len(refused):
         text += (
-            f" The compiler refused {len(refused)}, whose inputs had an RMS of {refused.input_rms.min():.2g} "
-            "or more. results.csv has its reasons."
+            f" The compiler refused the other {len(refused)}, whose inputs had an RMS of "
+            f"{refused.input_rms.min():.2g} or more. results.csv has its reasons."
         )
     return [Section("Fixed point", [text])]

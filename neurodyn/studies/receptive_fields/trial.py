@@ -10,13 +10,14 @@ from neurodyn.dynamics import receptive_field_statistics
 from neurodyn.encoders import Duffing, Encoder, Flow, Jitter, Linear, Lorenz, Poisson, Static, Thomas
 from neurodyn.studies.receptive_fields.design import BASELINE, TRANSITION, Run, Settings
 from neurodyn.studies.study import Data, Outcome, Row, Trial
+from neurodyn.studies.targets import prepared_target, target_data
 from neurodyn_exporters.capture import export
 from neurodyn_exporters.errors import CompileError
 from neurodyn_exporters.ops import Array
 from neurodyn_exporters.reference import Reference
 from neurodyn_hw_targets.compiler import compile
 from neurodyn_hw_targets.emulator import Emulator
-from neurodyn_hw_targets.target import get_target
+from neurodyn_hw_targets.target import Target
 
 STEPS = 5
 CALIBRATION_PATCHES = 512
@@ -26,13 +27,13 @@ _FLOWS: dict[str, type[Flow]] = {"duffing": Duffing, "lorenz": Lorenz, "thomas":
 
 def prepare(settings: Settings) -> Data:
     """Each seed has its own patches. The last `held_out` of them are not trained on."""
-    get_target(settings.target)  # a wrong name should stop the study now, and not fail every trial
+    target = target_data(settings.target)
     images, count = load_images(settings.images), settings.patches + settings.held_out
     patches = {
         f"patches-{seed}": images.patches(count, settings.patch_size, seed=seed)
         for seed in range(settings.seeds)
     }
-    return {"images": images.name, "description": images.description, **patches}
+    return {"images": images.name, "description": images.description, **patches, **target}
 
 
 def run_trial(settings: Settings, trial: Trial, data: Data) -> Outcome:
@@ -44,6 +45,7 @@ def run_trial(settings: Settings, trial: Trial, data: Data) -> Outcome:
     model = _model(run, settings, trial.seed)
     last = train_autoencoder(model, x, training, settings.training(run.sparsity, trial.seed))[-1]
     fields = receptive_field_statistics(model.filters)
+    target = prepared_target(settings.target, data)
     row = {
         "images": data["images"],
         "input_rms": _rms(x),
@@ -51,7 +53,7 @@ def run_trial(settings: Settings, trial: Trial, data: Data) -> Outcome:
         "smoothness": fields.smoothness,
         "reconstruction_loss": last["error"],
         "sparsity_loss": run.sparsity * last["spikes"],
-        **_deployed(model, x[:, :CALIBRATION_PATCHES], x_held_out, held_out, settings.target),
+        **_deployed(model, x[:, :CALIBRATION_PATCHES], x_held_out, held_out, target),
     }
     return Outcome([row], {"filters": model.filters[:KEPT_FILTERS].astype(np.float16)})
 
@@ -90,7 +92,7 @@ def _model(run: Run, settings: Settings, seed: int) -> SpikingAutoencoder:
     return SpikingAutoencoder(*sizes, seed=seed)
 
 
-def _deployed(model: SpikingAutoencoder, calibration: Array, x: Array, patches: Array, target: str) -> Row:
+def _deployed(model: SpikingAutoencoder, calibration: Array, x: Array, patches: Array, target: Target) -> Row:
     network = export(model, calibration[0, :2])
     row = _scores("float", reconstruct(Reference(network), x, patches))
     try:
