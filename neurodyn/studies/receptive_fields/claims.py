@@ -145,7 +145,8 @@ def _only_transition_is_smooth(of: Measured) -> Claim:
     return Claim(
         statement="Only delta = 2 gives spatially organised filters (Figure 2)",
         published="pictures",
-        ours=f"smoothness {estimate(of('smoothness', TRANSITION)):.2f}; next best {estimate(next_best):.2f}",
+        ours=f"smoothness: {of.text('smoothness', TRANSITION, spec='.2f')}; "
+        f"next best: {estimate(next_best):.2f}",
         control=f"baseline at delta = 2's RMS: {of.text('smoothness', BASELINE.matched, spec='.2f')}",
         verdict=verdict,
         reason=reason,
@@ -218,7 +219,7 @@ def _peak_rises(of: Measured) -> Claim:
     return Claim(
         statement="The ridge's peak rises as lambda falls from 1 to 0 (Figure 4)",
         published="0.47 at 1; 0.61 at 0",
-        ours=f"{estimate(high):.3f} at 1; {estimate(none):.3f} at 0",
+        ours=f"at 1: {estimate(high):.3f}; at 0: {estimate(none):.3f}",
         verdict=judge([none - high]),
     )
 
@@ -227,7 +228,9 @@ def _dip(of: Measured) -> Claim:
     sides = of.each("reconstruction_loss", DIP_SIDES).mean(axis=1)
     spike, remaining = (of("reconstruction_loss", run) - sides for run in (DIP, DIP.matched))
     depths = {sparsity: _dip_depth(of, sparsity) for sparsity in of.settings.sweep_sparsities}
-    listed = ", ".join(f"{estimate(depth):.3f} at lambda = {key:g}" for key, depth in depths.items())
+    listed = ", ".join(
+        f"{estimate(depth):.3f} at lambda = {key:g}" for key, depth in depths.items() if depth.count()
+    )
     control, removes = survival(spike, remaining), "Scaling the input up removes most of the spike."
     verdict, reason = conclude([spike, *depths.values()], [control])
     return Claim(
@@ -267,7 +270,7 @@ def _attractor(of: Measured, name: str) -> Claim:
         statement=f"The {name} system gives structure at {symbol} = {stable.parameter:g} and noise at "
         f"{chaotic.parameter:g} (Figure 3)",
         published="pictures",
-        ours=f"smoothness {of.text('smoothness', stable, chaotic, spec='.2f')}",
+        ours=f"smoothness: {of.text('smoothness', stable, chaotic, spec='.2f')}",
         control=f"both at delta = 2's RMS: "
         f"{of.text('smoothness', stable.matched, chaotic.matched, spec='.2f')}",
         verdict=verdict,
