@@ -20,7 +20,6 @@ from neurodyn.training.settings import ClassifierSettings, History, ReinforceSet
 from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.files import PathLike
 from neurodyn_hw_targets.compiler import compile
-from neurodyn_hw_targets.isolation import chip_decays
 from neurodyn_hw_targets.program import Program
 from neurodyn_hw_targets.target import Target
 from neurodyn_hw_targets.weight_grids import WeightGrid, weight_grids
@@ -95,8 +94,8 @@ def _warn_if_off_grid(tuned: Subject, target: Target) -> None:
         ):
             warnings.warn(
                 f"layer {loss.layer!r}: its {loss.detail} are still rounded, by up to "
-                f"{loss.error:.2g}, since they "
-                "are not those of one Linear or Conv module alone; pool after a neuron rather than before it",
+                f"{loss.error:.2g}, since they are not those of one Linear or Conv module alone; "
+                "pool after a neuron rather than before it",
                 stacklevel=3,
             )
 
@@ -112,7 +111,7 @@ def _adopt_decays(modules: dict[str, nn.Module], program: Program) -> None:
         module = modules.get(population.name)
         if module is None or hasattr(module, "time_step"):  # Lapicque derives its decay from R and C
             continue
-        for name, values in chip_decays(program, population.name).items():
+        for name, values in population.decays.items():
             if isinstance(decay := getattr(module, name, None), Tensor) and decay.is_floating_point():
                 # Each stored value stands for all the neurons that it is broadcast over.
                 owners = np.broadcast_to(
@@ -145,8 +144,7 @@ def _rounding(name: str, module: nn.Module | None, grid: WeightGrid) -> Iterator
     if module is None or weight is None:
         raise InputError(
             f"layer {name!r}: fine-tuning needs its weight to be the plain parameter of a Linear or "
-            "Conv module; "
-            "use one, without pruning or parametrisations"
+            "Conv module; use one, without pruning or parametrisations"
         )
     parametrize.register_parametrization(module, "weight", _OnGrid(grid, weight))
     try:

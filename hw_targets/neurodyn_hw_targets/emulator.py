@@ -38,11 +38,10 @@ from neurodyn_exporters.ops import Array
 from neurodyn_exporters.simulator import Result, as_input, require_finite
 from neurodyn_hw_targets.host import decode
 from neurodyn_hw_targets.program import Population, Program, require_program
-from neurodyn_hw_targets.target import ACTIVATION_SHIFT, DECAY_BITS, STATE_BITS
+from neurodyn_hw_targets.target import ACTIVATION_SHIFT, DECAY_BITS, STATE_BITS, UNITY
 
 OVERFLOWS = ("accumulator", "current", "voltage", "payload")
 _SIGNALS = ("spikes", "current", "voltage")
-_UNITY = 1 << DECAY_BITS
 _HALF_RANGE = 1 << (STATE_BITS - 1)
 
 
@@ -85,8 +84,8 @@ class Emulator(KernelSimulator):
         widths = [(1 << (width - 1)) - 1 for width in (target.accumulator_bits, target.state_bits)]
         self._chip = _Chip(
             table("rule fires shift payload_limit depth signal", [self._describe(p) for p in populations]),
-            layout.spread({p.name: _UNITY - 1 - p.du for p in populations}, np.int32),
-            layout.spread({p.name: _UNITY - p.dv for p in populations}, np.int32),
+            layout.spread({p.name: UNITY - 1 - p.du for p in populations}, np.int32),
+            layout.spread({p.name: UNITY - p.dv for p in populations}, np.int32),
             layout.spread({p.name: p.bias_mant << p.bias_exp for p in populations}, np.int32),
             layout.spread({p.name: p.vth << ACTIVATION_SHIFT for p in populations}, np.int32),
             layout.spread({INPUT: program.input.scales}, np.float32),
@@ -189,8 +188,8 @@ def _send_input(
 @inlined
 def _decay(value: Any, keep: Any) -> Any:
     """value * keep / 4096, truncated toward zero. The product is split so that it stays within 32 bits."""
-    toward_zero = (value >> 31) & (_UNITY - 1)
-    return (value >> DECAY_BITS) * keep + (((value & (_UNITY - 1)) * keep + toward_zero) >> DECAY_BITS)
+    toward_zero = (value >> 31) & (UNITY - 1)
+    return (value >> DECAY_BITS) * keep + (((value & (UNITY - 1)) * keep + toward_zero) >> DECAY_BITS)
 
 
 @inlined

@@ -13,7 +13,6 @@ from neurodyn_exporters.reference import Reference
 from neurodyn_exporters.simulator import Result
 from neurodyn_exporters.wiring import Wiring
 from neurodyn_hw_targets.host import encode
-from neurodyn_hw_targets.lowering import UNITY
 from neurodyn_hw_targets.program import Program, SynapseGroup
 from neurodyn_hw_targets.target import ACTIVATION_SHIFT
 
@@ -61,14 +60,7 @@ def _with_rounded_weights(layer: Layer, program: Program) -> Layer:
     return replace(layer, connections=connections)
 
 
-def chip_decays(program: Program, name: str) -> dict[str, Array]:
-    """A layer's `alpha` and `beta` as the chip rounds them."""
-    population = program.population(name)
-    keep_u, keep_v = 1 - (population.du + 1) / UNITY, 1 - population.dv / UNITY
-    return {"beta": keep_u} if population.membrane == "current" else {"alpha": keep_u, "beta": keep_v}
-
-
 def _with_rounded_leak(layer: Layer, program: Program) -> Layer:
-    decays = chip_decays(program, layer.name)
+    decays = program.population(layer.name).decays
     neuron = replace(layer.neuron, beta=decays["beta"], alpha=decays.get("alpha", layer.neuron.alpha))
     return replace(layer, neuron=neuron)

@@ -10,9 +10,9 @@ from neurodyn_exporters.errors import CompileError
 from neurodyn_exporters.network import INPUT, Edge
 from neurodyn_exporters.ops import Array, Reset
 from neurodyn_exporters.wiring import Wiring
-from neurodyn_hw_targets.target import DECAY_BITS, Target
+from neurodyn_hw_targets.program import kept_per_step
+from neurodyn_hw_targets.target import DECAY_BITS, UNITY, Target
 
-UNITY = 1 << DECAY_BITS
 Role = Literal["weights", "bias", "reset"]
 
 
@@ -42,11 +42,11 @@ class Lowered:
 
     @property
     def keep_u(self) -> Array:
-        return np.asarray(1 - (self.du + 1) / UNITY)
+        return kept_per_step(self.du, self.dv)[0]
 
     @property
     def keep_v(self) -> Array:
-        return 1 - self.dv / UNITY
+        return kept_per_step(self.du, self.dv)[1]
 
 
 def lower(circuit: Circuit, target: Target) -> list[Lowered]:

@@ -12,10 +12,15 @@ from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.files import PathLike
 from neurodyn_exporters.ops import Array, Reset, Shape
 from neurodyn_exporters.wiring import Wiring
-from neurodyn_hw_targets.target import Target
+from neurodyn_hw_targets.target import UNITY, Target
 
 if TYPE_CHECKING:
     from neurodyn_hw_targets.fit import Fit
+
+
+def kept_per_step(du: Array, dv: Array) -> tuple[Array, Array]:
+    """The fractions of u and of v that these decays keep."""
+    return 1 - (du + 1) / UNITY, 1 - dv / UNITY
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +61,12 @@ class Population:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def decays(self) -> dict[str, Array]:
+        """The float neuron's `beta`, and its `alpha` if u stands for a current, as the chip rounds them."""
+        keep_u, keep_v = kept_per_step(self.du, self.dv)
+        return {"beta": keep_u} if self.membrane == "current" else {"beta": keep_v, "alpha": keep_u}
 
     @property
     def stock(self) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn_exporters.network import INPUT, Edge
-from neurodyn_exporters.ops import Array, Shape
+from neurodyn_exporters.ops import Array, Neuron, Shape
 from neurodyn_exporters.wiring import Wiring
 from neurodyn_hw_targets import scales
 from neurodyn_hw_targets.calibration import Calibration
@@ -145,7 +145,8 @@ class Quantiser:
             self.depth[name],
             lowered.membrane,
         )
-        losses = [self._loss(layer, rounded) for rounded in connections] + _leak_losses(layer)
+        losses = [self._loss(layer, rounded) for rounded in connections]
+        losses += _leak_losses(lowered.layer.neuron, population)
         return Quantised(population, groups, losses + self._input_losses(name, connections, form))
 
     def _groups(self, name: str, rounded: _Rounded, form: InputFormat) -> list[SynapseGroup]:
@@ -184,7 +185,7 @@ class Quantiser:
         missing = sum((self._floor_loss(group, form) for group in groups), np.zeros(lowered.layer.size))
         for rounded in connections:
             source = rounded.edge.source
-            unit = self.scaled[source].sent_unit if source in self.scaled else None
+            unit = scales.sent_unit(self.scaled, source)
             mean = signals[source].mean(axis=(0, 1)) / (1 if unit is None else unit)
             missing += rounded.wiring.with_kernel(rounded.wiring.kernel - rounded.kernel) @ mean
         trim = missing * memory_steps(lowered.keep_u, self.calibration.steps / 2 + 1)
@@ -207,7 +208,7 @@ class Quantiser:
 
     def _loss(self, layer: Scaled, rounded: _Rounded) -> Loss:
         source, wanted, kernel = rounded.edge.source, rounded.wiring.kernel, rounded.kernel
-        unit = self.scaled[source].sent_unit if source in self.scaled else None
+        unit = scales.sent_unit(self.scaled, source)
         error = rounded.wiring.with_kernel(kernel - wanted)
         error = error.scaled(outputs=1 / layer.scale, inputs=None if unit is None else 1 / unit)
         zeroed = rounded.wiring.with_kernel((wanted != 0) & (kernel == 0)).synapses
@@ -231,16 +232,12 @@ def _binary_lines(group: SynapseGroup, form: InputFormat) -> list[SynapseGroup]:
     return lines
 
 
-def _leak_losses(layer: Scaled) -> list[Loss]:
-    lowered, neuron = layer.lowered, layer.lowered.layer.neuron
-    in_current = lowered.membrane == "current"
-    pairs = {"beta": (neuron.beta, lowered.keep_u if in_current else lowered.keep_v)}
-    if not in_current:
-        pairs["alpha"] = neuron.alpha, lowered.keep_u
+def _leak_losses(neuron: Neuron, population: Population) -> list[Loss]:
     losses = []
-    for name, (wanted, kept) in pairs.items():
+    for name, kept in population.decays.items():
+        wanted = getattr(neuron, name)
         if (error := np.abs(kept - wanted)).any():
             worst = int(error.argmax())
             detail = f"{name} {wanted[worst]:.6g} becomes {kept[worst]:.6g}"
-            losses.append(Loss(lowered.layer.name, "leak", detail, float(error[worst])))
+            losses.append(Loss(population.name, "leak", detail, float(error[worst])))
     return losses

@@ -45,14 +45,13 @@ class Scaled:
         """Accumulator units per 1.0, for each neuron."""
         return self.resolution / self.unit
 
-    @property
-    def sent_unit(self) -> Array | None:
-        """What one unit of its payload stands for, if it has one."""
-        return (
-            None
-            if self.payload_shift is None
-            else 2.0 ** (self.payload_shift - ACTIVATION_SHIFT) / self.scale
-        )
+
+def sent_unit(layers: dict[str, Scaled], source: str) -> Array | None:
+    """What one unit of a source's payload stands for, if it is one of `layers` and sends its voltage."""
+    layer = layers.get(source)
+    if layer is None or layer.payload_shift is None:
+        return None
+    return 2.0 ** (layer.payload_shift - ACTIVATION_SHIFT) / layer.scale
 
 
 def choose_scales(layers: list[Lowered], calibration: Calibration, target: Target) -> dict[str, Scaled]:
@@ -92,8 +91,8 @@ def weigh(
     target: Target,
 ) -> Connection:
     """A connection with its rows times `scale`, per spike, per unit of payload, or per 1.0 of input."""
-    sent_unit = sources[edge.source].sent_unit if edge.source in sources else None
-    wiring = lowered.connections[edge, "weights"].scaled(outputs=scale, inputs=sent_unit)
+    unit = sent_unit(sources, edge.source)
+    wiring = lowered.connections[edge, "weights"].scaled(outputs=scale, inputs=unit)
     signal = calibration.signals[edge.source].astype(np.float32)
     for keep in (np.median(lowered.keep_u), np.median(lowered.keep_v)):
         for before, frame in pairwise(signal):
@@ -104,7 +103,7 @@ def weigh(
     grid = Grid.for_weights(
         wiring.kernel, target, *((-_ANY_EXPONENT, _ANY_EXPONENT) if edge.source == INPUT else own)
     )
-    return Connection(wiring, filtered if sent_unit is None else filtered / sent_unit, grid)
+    return Connection(wiring, filtered if unit is None else filtered / unit, grid)
 
 
 def _holding_resolution(

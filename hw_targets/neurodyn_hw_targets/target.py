@@ -12,6 +12,7 @@ from neurodyn_exporters.files import PathLike
 # Lava's arithmetic. A target may be narrower than these, never wider.
 MANTISSA_BITS = 8
 DECAY_BITS = 12
+UNITY = 1 << DECAY_BITS  # the decay that keeps nothing
 STATE_BITS = 24
 MAX_THRESHOLD = (1 << 17) - 1
 MAX_BIAS_MANTISSA = (1 << 12) - 1

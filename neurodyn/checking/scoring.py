@@ -3,9 +3,10 @@
 import math
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import ndtri
 
 from neurodyn.checking.findings import Difference
+from neurodyn.studies.statistics import mean_interval
 from neurodyn.tasks.task import Outcome
 from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.ops import Array
@@ -30,8 +31,10 @@ def paired_difference(name: str, baseline: Array, fixed: Array, *, binary: bool)
         centre = (gained - lost) / (count + 2)
         half = ndtri(0.975) * math.sqrt(gained + lost - (gained - lost) ** 2 / (count + 2)) / (count + 2)
         return Difference(name, estimate, float(max(centre - half, -1)), float(min(centre + half, 1)))
-    half = stdtrit(count - 1, 0.975) * differences.std(ddof=1) / math.sqrt(count) if count > 1 else math.inf
-    return Difference(name, estimate, float(estimate - half), float(estimate + half))
+    if count == 1:
+        return Difference(name, estimate, -math.inf, math.inf)
+    interval = mean_interval(differences)
+    return Difference(name, estimate, interval.low, interval.high)
 
 
 def allowed_drop(max_drop: float | str | None, metric: str, baseline: float) -> float:

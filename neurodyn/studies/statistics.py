@@ -58,6 +58,10 @@ def mean_interval(values: Iterable[float]) -> Estimate:
     return Estimate(mean, mean - margin, mean + margin, count)
 
 
+def rms(x: Any) -> float:
+    return math.sqrt(np.square(x).mean(dtype=np.float64))
+
+
 def fisher(correlations: Any) -> Any:
     """Fisher's z, on which a correlation is nearly normal. It is kept finite at -1 and 1."""
     return np.arctanh(np.clip(correlations, -0.999999, 0.999999))

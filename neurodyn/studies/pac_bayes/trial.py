@@ -9,6 +9,7 @@ from torch import nn
 from neurodyn.bayesian import BayesianSNN, PacBayesBound, posterior_errors, train_bayesian
 from neurodyn.models import Architecture
 from neurodyn.studies.pac_bayes.design import ENCODER, TRANSITION, Settings
+from neurodyn.studies.statistics import rms
 from neurodyn.studies.study import Data, Outcome, Trial
 from neurodyn.training.sequence import over_time
 from neurodyn.training.session import seeded
@@ -65,14 +66,14 @@ def _bayesian(settings: Settings, trial: Trial, data: Data) -> Outcome:
 def _plain(settings: Settings, trial: Trial, data: Data) -> Outcome:
     x = _encode(trial["delta"], data["train"])
     if trial["matched"]:
-        x *= _rms(_encode(TRANSITION, data["train"])) / _rms(x)
+        x *= rms(_encode(TRANSITION, data["train"])) / rms(x)
     model = Architecture(x.shape[2:], (settings.hidden,), CLASSES, BETA, surrogate="fast_sigmoid").build(
         trial.seed
     )
     with seeded(trial.seed):
         norms = gradient_norms(model, torch.as_tensor(x), torch.as_tensor(data["train_labels"]), settings)
     row = {
-        "input_rms": _rms(x),
+        "input_rms": rms(x),
         "gradient_mean": norms.mean(),
         "gradient_cv": _cv(norms.ravel()),
         "epoch_cv": _cv(norms).mean(),
@@ -97,7 +98,3 @@ def _cv(norms: Array) -> Array:
     """The paper's coefficient of variation, along the last axis."""
     cv: Array = norms.std(axis=-1) / (norms.mean(axis=-1) + 1e-8)
     return cv
-
-
-def _rms(x: Array) -> float:
-    return float(np.sqrt(np.square(x).mean(dtype=np.float64)))

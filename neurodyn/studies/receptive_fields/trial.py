@@ -1,7 +1,5 @@
 """Train one autoencoder, and score it in float and in fixed point."""
 
-import math
-
 import numpy as np
 
 from neurodyn.autoencoder import Reconstruction, SpikingAutoencoder, reconstruct, train_autoencoder
@@ -9,6 +7,7 @@ from neurodyn.data.images import load_images
 from neurodyn.dynamics import receptive_field_statistics
 from neurodyn.encoders import Duffing, Encoder, Flow, Jitter, Linear, Lorenz, Poisson, Static, Thomas
 from neurodyn.studies.receptive_fields.design import BASELINE, TRANSITION, Run, Settings
+from neurodyn.studies.statistics import rms
 from neurodyn.studies.study import Data, Outcome, Row, Trial
 from neurodyn.studies.targets import prepared_target, target_data
 from neurodyn_exporters.capture import export
@@ -48,7 +47,7 @@ def run_trial(settings: Settings, trial: Trial, data: Data) -> Outcome:
     target = prepared_target(settings.target, data)
     row = {
         "images": data["images"],
-        "input_rms": _rms(x),
+        "input_rms": rms(x),
         "rf_std": fields.std,
         "smoothness": fields.smoothness,
         "reconstruction_loss": last["error"],
@@ -64,7 +63,7 @@ def inputs(run: Run, training: Array, held_out: Array, batch_size: int, seed: in
     if run.amplitude == "own":
         return x, x_held_out
     other = TRANSITION if run.amplitude == "transition" else BASELINE
-    gain = _rms(encode(other, training, batch_size, seed)) / _rms(x)
+    gain = rms(encode(other, training, batch_size, seed)) / rms(x)
     return gain * x, gain * x_held_out
 
 
@@ -104,7 +103,3 @@ def _deployed(model: SpikingAutoencoder, calibration: Array, x: Array, patches: 
 
 def _scores(kind: str, scores: Reconstruction) -> dict[str, float | str]:
     return {f"{kind}_error": scores.error, f"{kind}_r2": scores.explained, f"{kind}_spikes": scores.spikes}
-
-
-def _rms(x: Array) -> float:
-    return math.sqrt(np.square(x).mean(dtype=np.float64))
