@@ -4,6 +4,7 @@ from neurodyn import baselines as baselines
 from neurodyn import dynamics as dynamics
 from neurodyn import encoders as encoders
 from neurodyn import readouts as readouts
+from neurodyn import theory as theory
 from neurodyn.acceleration import accelerate as accelerate
 from neurodyn.autoencoder import AutoencoderSettings as AutoencoderSettings
 from neurodyn.autoencoder import SpikingAutoencoder as SpikingAutoencoder
