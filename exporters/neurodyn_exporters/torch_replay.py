@@ -11,6 +11,7 @@ from neurodyn_exporters.network import Network
 from neurodyn_exporters.ops import Array, Neuron
 from neurodyn_exporters.reference import Reference
 from neurodyn_exporters.simulator import Result, Trace, as_array
+from neurodyn_exporters.ties import ROUNDING, near_threshold, tolerance
 from neurodyn_exporters.torch_convention import with_batch
 from neurodyn_exporters.torch_loop import plain_loop
 from neurodyn_exporters.torch_network import to_network
@@ -19,8 +20,6 @@ from neurodyn_exporters.torch_simulator import SnnTorch
 
 PROBE_STEPS = 16
 PROBE_AMPLITUDES = (0.3, 1.0, 3.0, 10.0, -3.0, 50.0)
-# Float32 sums taken in another order differ by far less than this share of a layer's largest value.
-ROUNDING = 1e-4
 
 
 def verify(network: Network, model: SnnTorch) -> None:
@@ -82,10 +81,10 @@ def require_same(network: Network, expected: Result, found: Result) -> Array:
     """Compare two recorded runs. Gives, as (time, batch), where no tie at a threshold had parted them yet."""
     layers = {n.name: n.op for n in network.nodes if isinstance(n.op, Neuron) and n.name in expected.traces}
     together = np.ones(expected.output.shape[:2], bool)
-    faults = {}
-    for name, op in layers.items():
-        threshold = np.broadcast_to(op.threshold, network.shapes[name]).ravel()
-        faults[name] = _compare_layer(op, threshold, expected.traces[name], found.traces[name])
+    faults = {
+        name: _compare_layer(op, network.shapes[name], expected.traces[name], found.traces[name])
+        for name, op in layers.items()
+    }
     # A tie excuses later steps everywhere, and its own step in the layers after it.
     for _, tied in faults.values():
         together[1:] &= ~np.logical_or.accumulate(tied)[:-1]
@@ -102,29 +101,17 @@ def require_same(network: Network, expected: Result, found: Result) -> Array:
     return together
 
 
-def _tolerance(values: Array) -> Array:
-    """Per sample, with a floor for one whose values are small only because large terms cancel."""
-    peaks = np.abs(values).max(axis=(0, 2), keepdims=True)
-    return np.asarray(ROUNDING * np.maximum(peaks, 0.01 * max(peaks.max(), 1)))
-
-
 def _apart(expected: Array, found: Array) -> Array:
-    return np.asarray(~(np.abs(expected - found) <= _tolerance(expected)))
+    return np.asarray(~(np.abs(expected - found) <= tolerance(expected)))
 
 
-def _compare_layer(op: Neuron, threshold: Array, expected: Trace, found: Trace) -> tuple[Array, Array]:
+def _compare_layer(op: Neuron, shape: tuple[int, ...], expected: Trace, found: Trace) -> tuple[Array, Array]:
     """As (time, batch): where the layer is wrong, and where it parts within rounding of its threshold."""
     fired = (expected.spikes != 0, found.spikes != 0)
-    if np.isinf(threshold).all():
+    if np.isinf(op.threshold).all():
         wrong = np.asarray(_apart(expected.voltage, found.voltage).any(axis=2))
         return wrong, np.zeros_like(wrong)
-    tolerance = _tolerance(expected.voltage)
-    quiet = np.where(fired[0], found.voltage, expected.voltage)
-    near = np.abs(quiet - threshold) <= tolerance
-    if op.reset == "subtract-eager":
-        # Its reset also tests the voltage that the step before left, and then shows one threshold more.
-        near |= np.abs(quiet - 2 * threshold) <= tolerance
-        near[1:] |= np.abs(expected.voltage[:-1] - threshold) <= tolerance
+    near = near_threshold(op, shape, expected, found, step_before=True)
     parted = fired[0] != fired[1]
     # snnTorch may show the voltage of a spike before the zero reset that the network has already made.
     hidden = fired[0] & (op.reset == "zero" and op.emits == "spikes")

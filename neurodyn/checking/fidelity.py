@@ -11,10 +11,8 @@ from neurodyn_exporters.network import Network
 from neurodyn_exporters.ops import RESETS, Array, Neuron
 from neurodyn_exporters.reference import Reference
 from neurodyn_exporters.simulator import Result, Simulator
+from neurodyn_exporters.ties import near_threshold
 
-# A membrane within rounding of its threshold may fire in one simulator and not the other, and then the two
-# part for the rest of that sample. This is how near counts as a tie, relative to the membrane's range.
-_TIE = 1e-4
 _MAX_OUTPUT_ERROR = 0.01
 
 
@@ -70,20 +68,20 @@ def _shared(network: Network, expected: Result) -> list[str]:
 def _first_differing(network: Network, expected: Result, found: Result) -> str | None:
     """The layer of the earliest differing spike that is not a tie, nor follows one in its sample."""
     names, neurons = _shared(network, expected), _neurons(network)
+    parted = [expected.traces[name].spikes != found.traces[name].spikes for name in names]
+    untied = [
+        spikes
+        & ~near_threshold(neurons[name], network.shapes[name], expected.traces[name], found.traces[name])
+        if spikes.any()
+        else spikes
+        for name, spikes in zip(names, parted, strict=True)
+    ]
     faults = []
     for sample in range(found.output.shape[1]):
-        parted = [
-            expected.traces[name].spikes[:, sample] != found.traces[name].spikes[:, sample] for name in names
-        ]
-        if firsts := [(int(p.any(axis=1).argmax()), index) for index, p in enumerate(parted) if p.any()]:
+        steps = [spikes[:, sample].any(axis=1) for spikes in parted]
+        if firsts := [(int(layer.argmax()), index) for index, layer in enumerate(steps) if layer.any()]:
             step, index = min(firsts)
-            name = names[index]
-            own, other = found.traces[name], expected.traces[name]
-            quiet = np.where(own.spikes[step, sample], other.voltage[step, sample], own.voltage[step, sample])
-            threshold = np.broadcast_to(neurons[name].threshold, network.shapes[name]).ravel()
-            # The rule "subtract-eager" can tie at twice the threshold too.
-            gap = np.minimum(np.abs(quiet - threshold), np.abs(quiet - 2 * threshold))[parted[index][step]]
-            if gap.max() > _TIE * max(np.abs(own.voltage[: step + 1, sample]).max(), np.abs(threshold).max()):
+            if untied[index][step, sample].any():
                 faults.append((index, step))
     return names[min(faults)[0]] if faults else None
 
