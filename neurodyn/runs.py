@@ -3,7 +3,7 @@
 import hashlib
 import json
 import warnings
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -16,9 +16,11 @@ from neurodyn.data.normalisation import Normalisation
 from neurodyn.data.samples import Samples
 from neurodyn.data.table import Columns, Label
 from neurodyn.models import Architecture
+from neurodyn.readouts import last_step
 from neurodyn.tasks.builtin import cartpole, prepared
 from neurodyn.tasks.classification import Classification
 from neurodyn.tasks.control import Control
+from neurodyn.tasks.xor import xor_on
 from neurodyn.training.settings import ClassifierSettings, History, ReinforceSettings
 from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.files import PathLike, atomic_write, require_free
@@ -38,7 +40,12 @@ NORMALISATION, TRAIN, TEST = "task/normalisation.npz", "task/train.npz", "task/t
 FILES = (WEIGHTS, NETWORK, NORMALISATION, TRAIN, TEST)
 MAX_TRAINING_VALUES = 1 << 28
 
-Kind = Literal["classification", "cartpole"]
+Kind = Literal["classification", "cartpole", "xor"]
+TRAINER_SETTINGS = {
+    "classification": ClassifierSettings,
+    "cartpole": ReinforceSettings,
+    "xor": ClassifierSettings,
+}
 Weights = dict[str, Array]
 
 
@@ -98,7 +105,10 @@ class Run:
 
             from neurodyn_exporters.capture import export
 
-            self._exported = weights, export(self.model, torch.as_tensor(self.task.sample()[0]))
+            network = export(self.model, torch.as_tensor(self.task.sample()[0]))
+            # So that the network is read in the same way when it is checked without its run.
+            readout = "last" if self.task.readout is last_step else network.readout
+            self._exported = weights, replace(network, readout=readout)
         return self._exported[1]
 
     def task_for(
@@ -118,17 +128,13 @@ class Run:
             return task
         if not isinstance(task, Classification) or task.training is None:
             raise InputError(f"{task.name} is scored in its environment, and takes no data file")
-        return prepared(
-            task.scored
-            if data is None
-            else self._samples(data, label, task, self.settings.classes if labelled else None),
-            task.training,
-            task.encoder,
-            task.normalisation,
-            task.name if data is None else Path(data).name,
-            task.seed,
-            None if calibration is None else self._samples(calibration, label, task, None),
-        )
+        classes = self.settings.classes if labelled else None
+        scored = task.scored if data is None else self._samples(data, label, task, classes)
+        held = None if calibration is None else self._samples(calibration, label, task, None)
+        name = task.name if data is None else Path(data).name
+        if self.settings.kind == "xor":
+            return xor_on(scored, task.training, name, task.seed, held)
+        return prepared(scored, task.training, task.encoder, task.normalisation, name, task.seed, held)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a folder that can be checked by itself, anywhere."""
@@ -233,7 +239,7 @@ def _verify(folder: Path, manifest: dict[str, Any]) -> None:
 def _settings(
     kind: Any, architecture: Any, training: Any, classes: Any, columns: Any, **rest: Any
 ) -> RunSettings:
-    trainer: Any = {"classification": ClassifierSettings, "cartpole": ReinforceSettings}[kind]
+    trainer: Any = TRAINER_SETTINGS[kind]
     return RunSettings(
         kind=kind,
         architecture=Architecture(**_with_tuples(architecture)),
@@ -252,6 +258,8 @@ def _task(folder: Path, settings: RunSettings, manifest: dict[str, Any]) -> Clas
     if settings.kind == "cartpole":
         return cartpole(settings.seed, encoder, normalisation)
     test, training = (Samples(*npz.read_samples(folder / name)) for name in (TEST, TRAIN))
+    if settings.kind == "xor":
+        return xor_on(test, training, settings.name, settings.seed)
     return prepared(test, training, encoder, normalisation, settings.name, settings.seed)
 
 

@@ -16,7 +16,7 @@ Output = Annotated[
 
 def train(
     task: Annotated[
-        str, Argument(metavar="digits|cartpole|FILE", help="A built-in task, an .npz or a CSV table.")
+        str, Argument(metavar="digits|cartpole|xor|FILE", help="A built-in task, an .npz or a CSV table.")
     ],
     output: Output,
     seed: o.Seed = 0,

@@ -10,6 +10,7 @@ from neurodyn.data.table import Columns, Label
 from neurodyn.encoders import Encoder, Static
 from neurodyn.models import Architecture
 from neurodyn.runs import Kind, Run, RunSettings
+from neurodyn.tasks import xor
 from neurodyn.tasks.builtin import cartpole, digits, fitted
 from neurodyn.tasks.classification import Classification
 from neurodyn.tasks.control import Control
@@ -25,6 +26,7 @@ MODEL_OPTIONS = ("hidden", "beta", "spiking_output", "learn_threshold", "learn_b
 
 
 class _Recipe(NamedTuple):
+    kind: Kind
     task: Classification | Control
     architecture: Architecture
     settings: TrainerSettings
@@ -35,7 +37,7 @@ class _Recipe(NamedTuple):
 def train(
     task: PathLike, *, seed: int = 0, label: Label = None, encoder: Encoder | None = None, **overrides: Any
 ) -> Run:
-    """Train a default model on "digits", "cartpole" or a data file.
+    """Train a default model on "digits", "cartpole", "xor" or a data file.
 
     Args:
         label: A table's label column, by name or position.
@@ -48,8 +50,9 @@ def train(
     architecture, settings = _overridden(recipe, {"seed": seed, **overrides})
     model = architecture.build(seed)
     history = train_model(model, recipe.task, settings)
-    kind: Kind = "cartpole" if isinstance(recipe.task, Control) else "classification"
-    record = RunSettings(kind, recipe.task.name, seed, architecture, settings, recipe.classes, recipe.columns)
+    record = RunSettings(
+        recipe.kind, recipe.task.name, seed, architecture, settings, recipe.classes, recipe.columns
+    )
     return Run(record, recipe.task, model, history)
 
 
@@ -91,16 +94,25 @@ def _recipe(source: PathLike, seed: int, label: Label, encoder: Encoder | None) 
 def _digits(seed: int, encoder: Encoder | None) -> _Recipe:
     task = digits(seed, encoder)
     architecture = Architecture(task.sample().shape[2:], (128,), 10)
-    return _Recipe(task, architecture, ClassifierSettings(), tuple("0123456789"))
+    return _Recipe("classification", task, architecture, ClassifierSettings(), tuple("0123456789"))
 
 
 def _cartpole(seed: int, encoder: Encoder | None) -> _Recipe:
     task = cartpole(seed, encoder)
     architecture = Architecture(task.sample().shape[2:], (64,), task.action_count, 0.5, spiking_output=False)
-    return _Recipe(task, architecture, ReinforceSettings(target_return=199))
+    return _Recipe("cartpole", task, architecture, ReinforceSettings(target_return=199))
 
 
-BUILT_IN = {"digits": _digits, "cartpole": _cartpole}
+def _xor(seed: int, encoder: Encoder | None) -> _Recipe:
+    if encoder is not None:
+        raise InputError("xor's pulses reach the network as they are; leave out the encoder or --steps")
+    # The answer rests on one step's spikes. One layer of 64 leaves margins that rounding crosses.
+    architecture = Architecture((len(xor.CHANNELS),), (64, 64), len(xor.CLASSES), spiking_output=False)
+    settings = ClassifierSettings(learning_rate=0.01, weight_decay=0)
+    return _Recipe("xor", xor.xor(seed), architecture, settings, tuple("012"))
+
+
+BUILT_IN = {"digits": _digits, "cartpole": _cartpole, "xor": _xor}
 
 
 def _from_file(path: PathLike, seed: int, label: Label, encoder: Encoder | None) -> _Recipe:
@@ -114,7 +126,8 @@ def _from_file(path: PathLike, seed: int, label: Label, encoder: Encoder | None)
     architecture = Architecture(task.sample().shape[2:], (128,), len(classes))
     # Adam moves every weight by about the rate, so a wide input needs a lower one.
     rate = min(ClassifierSettings.learning_rate, 0.06 / math.sqrt(architecture.widths[0]))
-    return _Recipe(task, architecture, ClassifierSettings(learning_rate=rate), classes, file.columns)
+    settings = ClassifierSettings(learning_rate=rate)
+    return _Recipe("classification", task, architecture, settings, classes, file.columns)
 
 
 def _overridden(recipe: _Recipe, overrides: dict[str, Any]) -> tuple[Architecture, TrainerSettings]:
