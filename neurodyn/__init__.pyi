@@ -33,6 +33,7 @@ from neurodyn.tasks.delayed import Delayed as Delayed
 from neurodyn.tasks.from_file import task_for as task_for
 from neurodyn.tasks.task import Outcome as Outcome
 from neurodyn.tasks.task import Task as Task
+from neurodyn.tasks.xor import xor as xor
 from neurodyn.training.recipes import train as train
 from neurodyn.training.recipes import train_model as train_model
 from neurodyn.training.settings import ClassifierSettings as ClassifierSettings

@@ -74,7 +74,7 @@ class OutputBound:
         return self._from_input + self._from_rest * Magnitude(-self._log_gain)
 
     def claimed(self, form: str = "DEF") -> Magnitude:
-        """The rate (T M_w exp(-T))^L that the paper states for N_f, with L - 1 for SRM and DTA. It is false."""
+        """The false rate (T M_w exp(-T))^L that the paper states for N_f, with L - 1 for SRM and DTA."""
         fewer = {"DEF": 0, "SRM": 1, "EID": 0, "DTA": 1, "GsF": 0}
         if form not in fewer:
             raise InputError(f"there is no form {form!r}; choose {', '.join(fewer)}")
@@ -228,7 +228,7 @@ class GeneralisationBound:
 
     @property
     def samples_needed(self) -> Magnitude | None:
-        """The sample size past which the bound is below `loss_bound`, at the same training loss, if any is."""
+        """The sample size past which the bound is below `loss_bound` at this training loss, if any."""
         room = self.loss_bound - self.training_loss
         if room <= 0:
             return None
