@@ -14,6 +14,7 @@ STUDIES = {
     "cross-encoding": "neurodyn.studies.cross_encoding",
     "receptive-fields": "neurodyn.studies.receptive_fields",
     "pac-bayes": "neurodyn.studies.pac_bayes",
+    "xor": "neurodyn.studies.xor",
 }
 
 
