@@ -1,19 +1,17 @@
 """Time an epoch of the cross-encoding study's SNN beside the plain snnTorch loop with torch's Adam.
 
-    python tests/benchmarks/cross_encoding.py [--threads N]
+    python tests/benchmarks/cross_encoding.py
 
 Both train the same 192-32-32-10 network on the same 1,257 digits, encoded beforehand, in 40 batches of 30
 steps. An epoch includes shuffling, the loss and the optimiser. The baselines are timed beside torch's own
 modules in the same way.
 """
 
-import argparse
-from dataclasses import dataclass
 from functools import partial
 
 import torch
 from snntorch import utils
-from timing import fastest_seconds
+from timing import Row, fastest_seconds, print_timings
 from torch import nn
 
 from neurodyn.readouts import last_step, sum_over_time
@@ -26,18 +24,6 @@ from neurodyn.training.classifier import Trainer
 SETTINGS = Settings()
 DELTA = 2.0
 TARGET_RATIO = 10
-
-
-@dataclass(frozen=True)
-class Row:
-    name: str
-    plain_ms: float
-    fused_ms: float
-    target_ratio: float | None
-
-    @property
-    def ratio(self):
-        return self.plain_ms / self.fused_ms
 
 
 def spike_counts(model, x):
@@ -84,18 +70,8 @@ def measure():
     for name, build, logits_of, readout, target in cases:
         jobs = plain_epoch(build(), logits_of, training), fused_epoch(build(), readout, training)
         plain, fused = fastest_seconds(*jobs)
-        yield Row(f"Cross-encoding {name} epoch", 1e3 * plain, 1e3 * fused, target)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--threads", type=int, default=1)
-    torch.set_num_threads(parser.parse_args().threads)
-    print("| Case | Plain (ms) | neurodyn (ms) | Ratio | Target |\n|---|---|---|---|---|")
-    for row in measure():
-        target = f"{row.target_ratio}x" if row.target_ratio else ""
-        print(f"| {row.name} | {row.plain_ms:.0f} | {row.fused_ms:.1f} | {row.ratio:.1f}x | {target} |")
+        yield Row(name, fused, {"Plain loop": plain}, {"Plain loop": target})
 
 
 if __name__ == "__main__":
-    main()
+    print_timings("An epoch of the cross-encoding study, with the optimiser:", measure())
