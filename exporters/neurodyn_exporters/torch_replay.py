@@ -116,7 +116,7 @@ def _compare_layer(op: Neuron, shape: tuple[int, ...], expected: Trace, found: T
     # snnTorch may show the voltage of a spike before the zero reset that the network has already made.
     hidden = fired[0] & (op.reset == "zero" and op.emits == "spikes")
     wrong = np.where(parted, ~near, _apart(expected.voltage, found.voltage) & ~hidden)
-    return wrong.any(axis=2), (parted & near).any(axis=2)
+    return np.asarray(wrong.any(axis=2)), (parted & near).any(axis=2)
 
 
 def _differs(what: str, how: str) -> ExportError:
