@@ -11,7 +11,7 @@ from scipy import stats
 from torch import nn
 
 import neurodyn as nd
-from neurodyn.checking.scoring import allowed_drop, paired_difference
+from neurodyn.checking.scoring import allowed_drop, interval, paired_difference
 from neurodyn_exporters.ops import Neuron
 from small_networks import chain, leaky, mlp, spikes
 
@@ -207,6 +207,66 @@ def test_intervals():
         for _ in range(500)
     ]
     assert np.mean([found.low <= -0.01 <= found.high for found in intervals]) >= 0.94
+
+
+def test_each_score_has_its_own_interval():
+    returns = np.random.default_rng(0).normal(size=30)
+    assert interval(returns, binary=False) == pytest.approx(
+        stats.ttest_1samp(returns, 0).confidence_interval()
+    )
+    for right in (0, 7, 30):
+        exact = stats.binomtest(right, 30).proportion_ci()
+        assert interval(1.0 * (np.arange(30) < right), binary=True) == pytest.approx(exact)
+
+
+def test_the_bound_is_on_fixed_points_error_in_text_page_and_json():
+    network, narrow = mlp(16, 24, 6), nd.get_target("loihi2").with_bits(weight=3)
+    task = task_of(network, shifted={"few": (X[:50], own_labels(network, X[:50]))})
+    report = nd.check(network, task, target=narrow, **QUICK)
+    found = json.loads(report.to_json())
+    assert found["error_bound"] == found["details"][0]["error_bound"]
+    for row, samples in zip(found["details"], (200, 50), strict=True):
+        bound, wrong = row["error_bound"], round(samples * (1 - row["scores"]["fixed"]))
+        assert (bound["errors"], bound["samples"], bound["confidence"]) == (wrong, samples, 0.95)
+        assert wrong > 0
+        assert stats.binom.cdf(wrong, samples, bound["upper"]) == pytest.approx(0.05)
+    for text in (str(report), report.to_html()):
+        assert f"at most {found['error_bound']['upper']:.2%} with 95% confidence" in text
+        assert found["error_bound"]["assumes"] in text
+
+
+def test_there_is_no_bound_without_labels_or_fixed_point_or_for_partial_credit():
+    class Graded(nd.Classification):
+        def evaluate(self, *arguments):
+            outcome = super().evaluate(*arguments)
+            return replace(outcome, scores=0.5 * outcome.scores)
+
+    network = mlp(16, 4)
+    for report in (
+        nd.check(network, nd.Classification(X), **QUICK),
+        nd.check(network, task_of(network), on="float"),
+        nd.check(network, Graded(X, own_labels(network, X)), **QUICK),
+    ):
+        assert report.to_dict()["error_bound"] is None
+        assert "confidence" not in str(report)
+
+
+def test_a_failed_drop_attributes_once(monkeypatch):
+    from neurodyn.checking import diagnosis
+
+    calls, run_rounded = [], diagnosis.run_rounded
+
+    def counted(causes, circuit, program, layers, x):
+        calls.append((*causes, *layers))
+        return run_rounded(causes, circuit, program, layers, x)
+
+    monkeypatch.setattr(diagnosis, "run_rounded", counted)
+    network = mlp(16, 24, 6)
+    only(
+        nd.check(network, task_of(network), target=nd.get_target("loihi2").with_bits(weight=2), **QUICK),
+        "drop",
+    )
+    assert len(calls) == len(set(calls)) > 0
 
 
 def test_the_allowed_drop():

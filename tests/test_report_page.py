@@ -43,8 +43,7 @@ def report():
     )
 
 
-@pytest.mark.parametrize("width", [380, 1200])
-def test_the_page_in_a_browser(report, tmp_path, width):
+def in_browser(report, tmp_path, width):
     if not (browser := shutil.which("chromium")):
         pytest.skip("chromium is not on the PATH")
     report.save(tmp_path / "report.html")
@@ -63,7 +62,12 @@ def test_the_page_in_a_browser(report, tmp_path, width):
         check=True,
         timeout=120,
     )
-    seen = json.loads(html.unescape(re.search("<body>(.*)</body>", dom.stdout, re.DOTALL)[1]))
+    return json.loads(html.unescape(re.search("<body>(.*)</body>", dom.stdout, re.DOTALL)[1]))
+
+
+@pytest.mark.parametrize("width", [380, 1200])
+def test_the_page_in_a_browser(report, tmp_path, width):
+    seen = in_browser(report, tmp_path, width)
     assert seen["first"].startswith(f"FAIL: {HOSTILE}")
     assert seen["headings"] == [
         "Scores",
@@ -78,6 +82,18 @@ def test_the_page_in_a_browser(report, tmp_path, width):
     assert all(seen["images"])
     assert (seen["scripts"], seen["fetched"], seen["overhang"]) == (0, 0, 0)
     assert "simulation" in seen["text"]
+
+
+def test_a_control_page_in_a_browser(tmp_path):
+    task = nd.Control("neurodyn/CartPole-v0", shifted={HOSTILE: "neurodyn/CartPole-v0"}, episodes=5)
+    history = [{"update": 1, "return": 20.0}, {"update": 2, "return": 30.0, "validation": 50.0}]
+    seen = in_browser(nd.check(mlp(4, 8, 2), task, on="float,fixed", history=history), tmp_path, 380)
+    assert seen["headings"][:3] == ["Scores", "The first episode", "Learning"]
+    assert len(seen["images"]) == 5
+    assert all(seen["images"])
+    assert (seen["scripts"], seen["fetched"], seen["overhang"]) == (0, 0, 0)
+    assert f"{HOSTILE}, episode seed" in seen["text"]
+    assert "Both act 2 network steps late" in seen["text"]
 
 
 def test_a_notebook_gets_the_page_in_a_frame(report):

@@ -1,41 +1,29 @@
 """`check`: one task on several simulators, with a verdict."""
 
-import platform
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import UTC, datetime
-from importlib.metadata import version
 from typing import Any
 
-from neurodyn.checking import scoring, verdict
-from neurodyn.checking.cautions import cautions
-from neurodyn.checking.diagnosis import Attributor, diagnose, recordable
-from neurodyn.checking.fidelity import fidelity_failure
-from neurodyn.checking.findings import DELAYED, Comparison, Condition, Failure
-from neurodyn.checking.lockstep import Lockstep
-from neurodyn.checking.replay import Replay, ratio, replay
-from neurodyn.checking.report import Deployment, Report
+from neurodyn.checking import scoring
+from neurodyn.checking.learning import learning_curves
+from neurodyn.checking.report import Report
+from neurodyn.checking.session import Session
 from neurodyn.checking.sweep import precision_sweep
-from neurodyn.inspection import inspect
 from neurodyn.progress import progress
+from neurodyn.runs import Run
 from neurodyn.subject import Subject, target_for
-from neurodyn.tasks.task import Outcome, Task
-from neurodyn_exporters.circuit import to_circuit
+from neurodyn.tasks.task import Task
+from neurodyn.training.settings import History
 from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.files import PathLike
 from neurodyn_exporters.network import Network
-from neurodyn_exporters.ops import Array
-from neurodyn_exporters.reference import Reference
-from neurodyn_exporters.simulator import Simulator
 from neurodyn_hw_targets.compiler import HEADROOM, compile
-from neurodyn_hw_targets.emulator import Emulator
 from neurodyn_hw_targets.program import Program
 from neurodyn_hw_targets.target import Target
 
 SIMULATORS = ("snntorch", "float", "onnx", "fixed", "lava")
-_LIBRARIES = {"snntorch": ("torch", "snntorch"), "onnx": ("onnxruntime",), "float": ("nir", "numpy", "numba")}
-_LAVA_RECORDED_STEPS = 32
 
 
 def check(
@@ -53,6 +41,7 @@ def check(
     sample: Any = None,
     network: Network | None = None,
     program: Program | None = None,
+    history: History | None = None,
 ) -> Report:
     """Score a model, a `Network` or a `Run` on the same samples or episodes in each simulator and condition.
 
@@ -67,11 +56,15 @@ def check(
         sample: What the model takes, if that is not simply a step or a sequence of the task's input.
         network: A network to hold to the model, such as a file from another exporter.
         program: A program to check, instead of compiling the network for `target`.
+        history: What `train_model` returned, for the page's learning curves. By default a run's own.
     """
     chip, checked = target_for(subject, target), Subject.of(subject, task, sample, network)
     task, wanted = checked.task, _simulator_names(on, checked)
     required = _required(task, require)
     scoring.allowed_drop(max_drop, task.metric, 1)
+    if history is None:
+        history = subject.history if isinstance(subject, Run) else []
+    curves = learning_curves(history)
     if program is None and {"fixed", "lava"} & set(wanted):
         program = compile(
             checked.network, chip, checked.calibration(), headroom=headroom, max_steps=max_steps
@@ -79,13 +72,10 @@ def check(
     if sweep and program is None:
         raise InputError("a sweep is of fixed point, so add fixed to the simulators")
     with ExitStack() as stack:
-        session = _Session(checked, program, max_drop, limit)
+        session = Session(checked, program, max_drop, limit)
         session.open(wanted, stack)
-        with progress(f"checking {task.name}", len(task.conditions)) as tick:
-            conditions = []
-            for name in task.conditions:
-                conditions.append(session.score(name, name in required, wanted))
-                tick(name)
+        with progress(f"checking {task.name}", len(task.conditions) * len(session.simulators)) as tick:
+            conditions = [session.score(name, name in required, wanted, tick) for name in task.conditions]
         deployment = session.deployment(conditions[0])
     if deployment and sweep:
         swept = precision_sweep(
@@ -109,6 +99,7 @@ def check(
         deployment,
         checked.network.assumptions,
         provenance | session.versions,
+        curves,
     )
 
 
@@ -134,117 +125,3 @@ def _required(task: Task, require: Iterable[str]) -> set[str]:
             f"{task.name} has no condition {min(unknown)!r}; it has {', '.join(task.conditions)}"
         )
     return names | {task.conditions[0]}
-
-
-@dataclass
-class _Session:
-    """The open simulators and the findings so far. Float always runs, and the emulator if Lava does."""
-
-    subject: Subject
-    program: Program | None
-    max_drop: float | str | None
-    limit: int | None
-    simulators: dict[str, Simulator] = field(default_factory=dict)
-    failures: list[Failure] = field(default_factory=list)
-    versions: dict[str, Any] = field(default_factory=dict)
-    training: Replay | None = None
-    in_float: Outcome | None = None
-
-    def open(self, wanted: list[str], stack: ExitStack) -> None:
-        network, task, simulators = self.subject.network, self.subject.task, self.simulators
-        self.circuit = to_circuit(network)
-        if "snntorch" in wanted:
-            from neurodyn_exporters.torch_simulator import SnnTorch
-
-            simulators["snntorch"] = SnnTorch(self.subject.model, self.subject.sample)
-        simulators["float"] = Reference(self.circuit)
-        if "onnx" in wanted:
-            from neurodyn_exporters.onnx_simulator import Onnx
-
-            simulators["onnx"] = Onnx(network)
-        libraries = [library for name in simulators for library in _LIBRARIES[name]]
-        self.versions = {"python": platform.python_version()} | {
-            name: version(name) for name in ("neurodyn", *libraries)
-        }
-        x = next(iter(task.inputs(simulators["float"], task.conditions[0], self.limit)))
-        compared = (name for name in simulators if name != "float")
-        self.failures += filter(
-            None, (fidelity_failure(name, simulators[name], network, x) for name in compared)
-        )
-        if self.program is not None:
-            self._open_chip(self.program, "lava" in wanted, stack)
-
-    def _open_chip(self, program: Program, with_lava: bool, stack: ExitStack) -> None:
-        self.emulator = Emulator(program)
-        if [(p.name, p.shape) for p in program.populations] != [
-            (x.name, x.shape) for x in self.circuit.layers
-        ]:
-            raise InputError("the program's layers are not the network's; compile it from the same network")
-        if self.subject.task.stateful:
-            self.simulators[DELAYED] = self.subject.baseline()
-        self.simulators["fixed"] = self.emulator
-        self.failures += verdict.fit_failures(program)
-        if with_lava:
-            from neurodyn_hw_targets.lava import Lava
-
-            lava = stack.enter_context(Lava(program))
-            self.simulators["lava"] = Lockstep(lava, Emulator(program), program.output.population)
-            self.versions["lava-nc"] = lava.versions["lava-nc"]
-
-    def score(self, name: str, required: bool, wanted: list[str]) -> Condition:
-        task = self.subject.task
-        outcomes = {
-            key: task.evaluate(simulator, name, self.limit) for key, simulator in self.simulators.items()
-        }
-        scores = {key: scoring.per_sample(outcome, outcomes["float"]) for key, outcome in outcomes.items()}
-        self.in_float = self.in_float or outcomes["float"]
-        means = {key: float(values.mean()) for key, values in scores.items() if key in (*wanted, DELAYED)}
-        if self.program is None:
-            return Condition(name, required, len(scores["float"]), means)
-        totals = replay(task, name, self.simulators["float"], self.emulator, self.limit)
-        comparison = self._compare(scores, totals)
-        if required:
-            self.failures += verdict.overflow_failures(name, comparison, self.program)
-        if required and verdict.drops(comparison):
-            attributor = Attributor(task, self.circuit, self.emulator, totals.kept)
-            self.failures.append(
-                verdict.drop_failure(name, task.metric, comparison, self.program, attributor)
-            )
-        lava_equal = self._lava_equal(totals.kept if self.training is None else None)
-        self.training = self.training or totals
-        return Condition(name, required, len(scores["float"]), means, comparison, lava_equal)
-
-    def _compare(self, scores: dict[str, Array], totals: Replay) -> Comparison:
-        metric, baseline = self.subject.task.metric, DELAYED if DELAYED in scores else "float"
-        return Comparison(
-            scoring.paired_difference(baseline, scores[baseline], scores["fixed"], binary=metric != "return"),
-            scoring.allowed_drop(self.max_drop, metric, float(scores[baseline].mean())),
-            equal_decisions=1 - ratio(totals.changed),
-            output_error=ratio(totals.error),
-            clipped_inputs=ratio(totals.clipped),
-            overflows={layer: dict(counts) for layer, counts in totals.overflows.items()},
-        )
-
-    def _lava_equal(self, recorded: Array | None) -> bool | None:
-        """Whether Lava has matched since the last call, also in every register on the start of `recorded`."""
-        if not isinstance(lava := self.simulators.get("lava"), Lockstep):
-            return None
-        if recorded is not None:
-            neurons = sum(layer.size for layer in self.circuit.layers)
-            lava.run(recordable(recorded[:_LAVA_RECORDED_STEPS], neurons, samples=2), record=True)
-        failure, lava.failure = lava.failure, None
-        if failure and not any(known.kind == "lava" for known in self.failures):
-            self.failures.append(failure)
-        return failure is None
-
-    def deployment(self, training: Condition) -> Deployment | None:
-        if self.program is None or self.training is None or self.in_float is None:
-            return None
-        task, totals = self.subject.task, self.training
-        layers, recordings = diagnose(self.circuit, self.emulator, totals)
-        attribution = Attributor(task, self.circuit, self.emulator, totals.kept).by_cause()
-        inspection = inspect(self.subject.network, self.program, activity=totals.activity, task=task)
-        firing = [layer for layer in layers if self.program.population(layer.name).fires]
-        warned = cautions(training, self.in_float, firing, self.program.latency_steps)
-        parts = tuple(layers), tuple(attribution), tuple(warned), tuple(recordings)
-        return Deployment(self.program.target, inspection, *parts)

@@ -1,6 +1,7 @@
 """Where fixed point parts from float, and which rounding is to blame."""
 
 from collections.abc import Collection
+from functools import cached_property
 
 import numpy as np
 
@@ -89,6 +90,7 @@ class Attributor:
         self._float = Reference(circuit).run(x)
         self._all_but_threshold, self._fixed = self._run(CAUSES, self._names), emulator.run(x)
 
+    @cached_property
     def by_cause(self) -> list[Attribution]:
         return [
             self._compare(cause, self._all_but_threshold, self._fixed)

@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from neurodyn.checking.findings import Recording
+from neurodyn.checking.learning import Curves
 from neurodyn.checking.report import Report
 from neurodyn.checking.sweep import Sweep
 from neurodyn.pages import BLUE, GREY, ORANGE, literal, new_figure
 
 _DRAWN_STEPS = 500
+_MARKED_POINTS = 60
 _STYLES: dict[str, dict[str, Any]] = {
     "snntorch": {"marker": "s", "color": "#9ca3af", "markersize": 11, "markerfacecolor": "none"},
     "float": {"marker": "o", "color": BLUE},
@@ -24,24 +26,42 @@ _STYLES: dict[str, dict[str, Any]] = {
 
 def _score_axis(axis: Any, metric: str) -> None:
     axis.set_label_text(metric)
-    if metric != "return":
+    if metric in ("accuracy", "agreement"):
         axis.set_major_formatter(PercentFormatter(1))
 
 
 def score_figure(report: Report) -> Figure:
+    """Each simulator's score and its interval in each condition."""
     figure = new_figure(9, 3)
     axes, places = figure.subplots(), np.arange(len(report.details))
     for number, name in enumerate(report.scores):
-        offset = (number - (len(report.scores) - 1) / 2) * 0.11
-        style = _STYLES[name]
-        axes.plot(
-            places + offset, [row.scores[name] for row in report.details], linestyle="", label=name, **style
-        )
+        style, x = _STYLES[name], places + (number - (len(report.scores) - 1) / 2) * 0.11
+        axes.plot(x, [row.scores[name] for row in report.details], linestyle="", label=name, **style)
+        ends = np.array([row.intervals.get(name, (np.nan, np.nan)) for row in report.details])
+        axes.vlines(x, *np.ma.masked_invalid(ends).T, color=style["color"], linewidth=1.2, zorder=1)
     axes.set_xticks(places, [literal(row.name) for row in report.details])
     axes.grid(axis="y", alpha=0.3)
     axes.margins(y=0.12)
     _score_axis(axes.yaxis, report.metric)
     figure.legend(loc="outside right center", frameon=False)
+    return figure
+
+
+def learning_figure(curves: Curves) -> Figure:
+    figure = new_figure(9, 2.8)
+    row = figure.subplots(1, len(curves.panels), squeeze=False)[0]
+    for axes, (quantity, lines) in zip(row, curves.panels.items(), strict=True):
+        for (label, points), colour in zip(lines.items(), (GREY, BLUE), strict=False):
+            marker = "o" if points.shape[1] <= _MARKED_POINTS else ""
+            axes.plot(*points, color=colour, label=label, linewidth=1.2, marker=marker, markersize=3)
+        for number, x in enumerate(curves.restarts):
+            axes.axvline(x, color=ORANGE, linestyle=":", label=None if number else "trained further")
+        axes.set_xlabel(curves.counter)
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.grid(alpha=0.3)
+        axes.legend(frameon=False, fontsize=9, loc="upper right" if quantity == "loss" else "lower right")
+        _score_axis(axes.yaxis, quantity)
     return figure
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from neurodyn.theory.held_out import HeldOutBound
 from neurodyn_exporters.ops import Array
 
 DELAYED = "float-delayed"
@@ -42,7 +43,12 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Condition:
-    """`samples` counts samples or episodes. `lava_equal` is None if Lava did not run."""
+    """`samples` counts samples or episodes. `lava_equal` is None if Lava did not run.
+
+    Attributes:
+        intervals: By simulator, the 95% interval of its accuracy or mean return.
+        error_bound: On fixed point's error, if the samples have labels.
+    """
 
     name: str
     required: bool
@@ -50,6 +56,8 @@ class Condition:
     scores: dict[str, float]
     comparison: Comparison | None = None
     lava_equal: bool | None = None
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
+    error_bound: HeldOutBound | None = None
 
 
 @dataclass(frozen=True)

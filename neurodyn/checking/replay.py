@@ -51,17 +51,26 @@ class Replay:
     fixed_spikes: dict[str, Array] = field(default_factory=dict)
 
 
-def replay(task: Task, condition: str, reference: Simulator, emulator: Emulator, limit: int | None) -> Replay:
+class Replayer:
     """In an environment, both get what the fixed-point agent saw, since that is what the chip must hold."""
-    totals = None
-    for x in task.inputs(emulator, condition, limit):
-        expected, found = reference.run(x), emulator.run(x)
-        activity = Activity.of(emulator.program, x, found)
-        if totals is None:
-            totals = Replay(x[:, : max(_KEPT_VALUES // x[:, 0].size, 1)].copy(), activity)
+
+    def __init__(self, task: Task, reference: Simulator, emulator: Emulator) -> None:
+        self._task, self._reference, self._emulator = task, reference, emulator
+        self._totals: Replay | None = None
+
+    @property
+    def totals(self) -> Replay:
+        assert self._totals is not None, "a task has at least one sample"
+        return self._totals
+
+    def add(self, x: Array) -> None:
+        expected, found = self._reference.run(x), self._emulator.run(x)
+        activity = Activity.of(self._emulator.program, x, found)
+        if self._totals is None:
+            self._totals = Replay(x[:, : max(_KEPT_VALUES // x[:, 0].size, 1)].copy(), activity)
         else:
-            totals.activity += activity
-        changed = changed_decisions(task, x, expected.output, found.output)
+            self._totals.activity += activity
+        totals, changed = self._totals, changed_decisions(self._task, x, expected.output, found.output)
         totals.changed += changed.sum(), changed.size
         totals.error += summed_error(expected.output, found.output)
         totals.clipped += found.clipped_inputs, x.size
@@ -71,5 +80,3 @@ def replay(task: Task, condition: str, reference: Simulator, emulator: Emulator,
             spikes.update(
                 {layer: spikes.get(layer, 0) + counts for layer, counts in result.spike_counts.items()}
             )
-    assert totals is not None, "a task has at least one sample"
-    return totals

@@ -7,19 +7,30 @@ from pathlib import Path
 from typing import Any
 
 from neurodyn.checking.findings import Attribution, Condition, Failure, LayerFindings, Recording
+from neurodyn.checking.learning import Curves
+from neurodyn.checking.playing import Episode
 from neurodyn.checking.sweep import Sweep
 from neurodyn.inspection import Inspection
 from neurodyn.tables import Table, jsonable
+from neurodyn.theory.held_out import HeldOutBound
 from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.files import PathLike, atomic_write
 from neurodyn_hw_targets.target import Target
 
 SUFFIXES = (".html", ".json")
+BOUND_ASSUMPTION = (
+    "the samples are independent draws from the data to come, and played no part in training, calibrating "
+    "or choosing the network"
+)
 
 
 @dataclass(frozen=True)
 class Deployment:
-    """What compiling adds to a report. Layers and attribution are of the training condition."""
+    """What compiling adds to a report. Layers and attribution are of the training condition.
+
+    Attributes:
+        first_episodes: In an environment, by condition, the baseline's first episode and fixed point's.
+    """
 
     target: Target
     inspection: Inspection
@@ -28,6 +39,7 @@ class Deployment:
     cautions: tuple[str, ...]
     recordings: tuple[Recording, ...] = field(repr=False)
     sweep: Sweep | None = None
+    first_episodes: dict[str, dict[str, Episode]] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,6 +53,7 @@ class Report:
     deployment: Deployment | None
     assumptions: tuple[str, ...]
     provenance: dict[str, Any]
+    curves: Curves | None = None
 
     @property
     def passed(self) -> bool:
@@ -61,6 +74,11 @@ class Report:
         """The same for each shifted condition."""
         return {condition.name: condition.scores for condition in self.details[1:]}
 
+    @property
+    def error_bound(self) -> HeldOutBound | None:
+        """The exact binomial bound on fixed point's error in the training condition, given labels."""
+        return self.details[0].error_bound
+
     def to_dict(self) -> dict[str, Any]:
         values = {
             "passed": self.passed,
@@ -72,7 +90,10 @@ class Report:
             "failures": [asdict(failure) for failure in self.failures],
             "assumptions": self.assumptions,
             "cautions": self.cautions,
-            "details": [asdict(condition) for condition in self.details],
+            "error_bound": _bound_values(self.error_bound),
+            "details": [
+                asdict(row) | {"error_bound": _bound_values(row.error_bound)} for row in self.details
+            ],
         }
         if deployment := self.deployment:
             values |= deployment.inspection.to_dict() | {
@@ -90,7 +111,21 @@ class Report:
         from neurodyn.checking import figures
         from neurodyn.pages import render
 
-        return render("check.html", report=self, deployment=self.deployment, figures=figures)
+        values = {"report": self, "deployment": self.deployment, "animations": self._animations()}
+        return render("check.html", figures=figures, **values)
+
+    def _animations(self) -> dict[str, Any]:
+        """Of the training condition and the last, which is the hardest where they are difficulties."""
+        if not (self.deployment and (episodes := self.deployment.first_episodes)):
+            return {}
+        from neurodyn.checking.animation import animate
+
+        animations: dict[str, Any] = {}
+        for name in dict.fromkeys((self.details[0].name, self.details[-1].name)):
+            animation = animate(episodes[name])
+            if not (isinstance(animation, str) and animation in animations.values()):  # each reason once
+                animations[name] = animation
+        return animations
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write an `.html` page or a `.json` file."""
@@ -123,6 +158,12 @@ class Report:
             lines.append("Lava equals the emulator bit for bit.")
         return lines
 
+    @property
+    def bound_summary(self) -> list[str]:
+        if self.error_bound is None:
+            return []
+        return [f"In fixed point, {self.error_bound}.", f"The bound assumes that {BOUND_ASSUMPTION}."]
+
     def format(self, score: float, sign: str = "") -> str:
         return f"{score:{sign}.1f}" if self.metric == "return" else f"{score:{sign}.2%}"
 
@@ -153,8 +194,15 @@ class Report:
 
     @property
     def difference_table(self) -> Table:
-        rows = [(row.name, f"{row.samples:,}", self._change(row)) for row in self.details if row.comparison]
-        return Table(("condition", "pairs", "fixed minus float"), rows)
+        first = self.details[0].comparison
+        header = ["condition", "pairs", f"fixed minus {first.difference.baseline if first else 'float'}"]
+        rows = [
+            [row.name, f"{row.samples:,}", self._change(row)]
+            + ([f"{row.error_bound.upper:.2%}"] if row.error_bound else [])
+            for row in self.details
+            if row.comparison
+        ]
+        return Table(header + ["fixed point's error at most"] * bool(self.error_bound), rows)
 
     @property
     def diagnosis_table(self) -> Table:
@@ -189,7 +237,7 @@ class Report:
     def __repr__(self) -> str:
         lines = [self.headline, *(f"- {failure.message}" for failure in self.failures)]
         lines += [*(f"Caution: {caution}" for caution in self.cautions), ""]
-        lines += [str(self.score_table), "* covered by the verdict", "", *self.outcome]
+        lines += [str(self.score_table), "* covered by the verdict", "", *self.outcome, *self.bound_summary]
         lines += [f"Assumed: {note}." for note in self.assumptions]
         if deployment := self.deployment:
             chip = deployment.inspection
@@ -199,6 +247,10 @@ class Report:
             if deployment.sweep:
                 lines += ["", str(deployment.sweep)]
         return "\n".join(lines)
+
+
+def _bound_values(bound: HeldOutBound | None) -> dict[str, Any] | None:
+    return None if bound is None else {**bound.as_dict(), "assumes": BOUND_ASSUMPTION}
 
 
 def report_suffix(path: PathLike) -> str:

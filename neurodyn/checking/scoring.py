@@ -8,6 +8,7 @@ from scipy.special import ndtri
 from neurodyn.checking.findings import Difference
 from neurodyn.studies.statistics import mean_interval
 from neurodyn.tasks.task import Outcome
+from neurodyn.theory.held_out import HeldOutBound
 from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.ops import Array
 
@@ -31,10 +32,27 @@ def paired_difference(name: str, baseline: Array, fixed: Array, *, binary: bool)
         centre = (gained - lost) / (count + 2)
         half = ndtri(0.975) * math.sqrt(gained + lost - (gained - lost) ** 2 / (count + 2)) / (count + 2)
         return Difference(name, estimate, float(max(centre - half, -1)), float(min(centre + half, 1)))
-    if count == 1:
-        return Difference(name, estimate, -math.inf, math.inf)
-    interval = mean_interval(differences)
-    return Difference(name, estimate, interval.low, interval.high)
+    return Difference(name, estimate, *interval(differences, binary=False))
+
+
+def interval(scores: Array, *, binary: bool) -> tuple[float, float]:
+    """The 95% interval of the mean: Clopper and Pearson's for right or wrong, and otherwise Student's."""
+    if binary:
+        wrong, right = (error_bound(side, confidence=0.975).upper for side in (scores, 1 - scores))
+        return 1 - wrong, right
+    if len(scores) == 1:
+        return -math.inf, math.inf
+    estimate = mean_interval(scores)
+    return estimate.low, estimate.high
+
+
+def is_binary(scores: Array) -> bool:
+    """A task of the user's own may give partial credit, which is not binomial."""
+    return bool(((scores == 0) | (scores == 1)).all())
+
+
+def error_bound(right: Array, confidence: float = 0.95) -> HeldOutBound:
+    return HeldOutBound(len(right) - int(np.count_nonzero(right)), len(right), confidence)
 
 
 def allowed_drop(max_drop: float | str | None, metric: str, baseline: float) -> float:

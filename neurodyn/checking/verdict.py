@@ -64,7 +64,7 @@ def drop_failure(
             f". That may be chance: the outputs differ by only {comparison.output_error:.1%} and the "
             "interval includes zero, so first score more data"
         )
-    worst = max(attributor.by_cause(), key=damage)
+    worst = max(attributor.by_cause, key=damage)
     if comparison.overflows and worst.cause == "threshold":  # integer arithmetic is where overflow shows
         layer = next(iter(comparison.overflows))
         return Failure(

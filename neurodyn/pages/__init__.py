@@ -19,7 +19,7 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["image"] = _data_url
+    environment.filters["image"] = lambda figure: data_url(png(figure), "png")
     return environment.get_template(template).render(**values)
 
 
@@ -39,5 +39,5 @@ def png(figure: Figure) -> bytes:
     return buffer.getvalue()
 
 
-def _data_url(figure: Figure) -> str:
-    return f"data:image/png;base64,{base64.b64encode(png(figure)).decode()}"
+def data_url(image: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(image).decode()}"
