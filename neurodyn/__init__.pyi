@@ -27,6 +27,7 @@ from neurodyn.runs import Run as Run
 from neurodyn.runs import load_run as load_run
 from neurodyn.tasks.builtin import cartpole as cartpole
 from neurodyn.tasks.builtin import digits as digits
+from neurodyn.tasks.builtin import lunarlander as lunarlander
 from neurodyn.tasks.classification import Classification as Classification
 from neurodyn.tasks.control import Control as Control
 from neurodyn.tasks.delayed import Delayed as Delayed
@@ -37,6 +38,7 @@ from neurodyn.tasks.xor import xor as xor
 from neurodyn.training.recipes import train as train
 from neurodyn.training.recipes import train_model as train_model
 from neurodyn.training.settings import ClassifierSettings as ClassifierSettings
+from neurodyn.training.settings import PPOSettings as PPOSettings
 from neurodyn.training.settings import ReinforceSettings as ReinforceSettings
 from neurodyn_exporters.capture import export as export
 from neurodyn_exporters.errors import CompileError as CompileError

@@ -241,6 +241,7 @@ def test_a_form_trains_and_deploys(form, tmp_path):
     program = nd.compile(network, calibration=task.calibration())
     assert task.evaluate(nd.Reference(network)).scores.mean() > 0.9
     assert task.evaluate(nd.Emulator(program)).scores.mean() > 0.9
+    assert program.stock_only == (getattr(form, "tau_s", None) is None)
     with nd.Lava(program) as lava:
         np.testing.assert_array_equal(lava.run(x).output, nd.Emulator(program).run(x).output)
     with pytest.warns(nd.PortabilityWarning) if nd.misread_nodes(network) else nullcontext():

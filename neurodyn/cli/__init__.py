@@ -1,5 +1,7 @@
 """The command line. Results go to stdout and progress to stderr. Libraries load when a command runs."""
 
+import atexit
+import gc
 import sys
 import traceback
 import warnings
@@ -8,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import neurodyn as nd
-from neurodyn.cli import deploying, environment, studying, training
+from neurodyn.cli import bounding, deploying, environment, studying, training
 from neurodyn_exporters.errors import NeurodynError
 
 BAD_INPUT, INTERNAL_ERROR = 2, 70
@@ -23,6 +25,7 @@ for command in (
     deploying.export,
     deploying.inspect,
     training.finetune,
+    bounding.bound,
     studying.reproduce,
     environment.doctor,
 ):
@@ -52,6 +55,8 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:  # the process ends with the command, and a last collection would only delay that
+        atexit.register(gc.freeze)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

@@ -9,6 +9,8 @@ from neurodyn.theory.forms import DEF, DTA, EID, SRM, Form, GsF
 from neurodyn.theory.held_out import HeldOutBound
 from neurodyn.theory.magnitude import Magnitude
 from neurodyn.theory.rates import GrowthRates, Rate
+from neurodyn.theory.report import BoundReport
+from neurodyn.theory.trained import bound
 
 __all__ = [
     "ASSUMPTION",
@@ -16,6 +18,7 @@ __all__ = [
     "DTA",
     "EID",
     "SRM",
+    "BoundReport",
     "Form",
     "GeneralisationBound",
     "GrowthRates",
@@ -26,6 +29,7 @@ __all__ = [
     "RademacherBound",
     "RademacherEstimate",
     "Rate",
+    "bound",
     "rademacher_estimate",
     "random_signs",
     "sign_correlation",

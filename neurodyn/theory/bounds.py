@@ -13,7 +13,7 @@ from neurodyn.theory.magnitude import Magnitude
 from neurodyn.validation import require_between, require_count, require_number
 from neurodyn_exporters.errors import InputError
 
-MAX_SIZE = 10**30
+MAX_SIZE = 1e30
 ASSUMPTION = (
     "The Rademacher bounds assume the paper's Lemma 3.6, which is argued for functions of time and not of "
     "the input, and fails for some networks. They are not guarantees."
@@ -25,7 +25,7 @@ _USEFUL_RATIO = ((2 - math.sqrt(3)) / 6) ** 2
 
 def require_size(owner: object, *names: str) -> None:
     for name in names:
-        if isinstance(value := getattr(owner, name), Real) and float(MAX_SIZE) < value:
+        if isinstance(value := getattr(owner, name), int | float) and value > MAX_SIZE:
             raise InputError(f"{type(owner).__name__}: {name} must be at most {MAX_SIZE:.0e}")
 
 
@@ -129,7 +129,7 @@ class RademacherBound:
         require_size(self, "steps", "width", "samples")
         require_count(self, "width", "samples")
         require_number(self, "steps", above=1 / MAX_SIZE)
-        given = self.output_bound
+        given = Magnitude.of(self.output_bound) if isinstance(self.output_bound, int) else self.output_bound
         if not (isinstance(given, Magnitude) and given.sign > 0 and math.isfinite(given.log)):
             require_number(self, "output_bound", above=0)
 

@@ -1,12 +1,12 @@
 """A Monte Carlo estimate of empirical Rademacher complexity, from fitting random signs."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from neurodyn.progress import progress
 from neurodyn.readouts import Readout, sum_over_time
 from neurodyn.studies.statistics import Estimate, mean_interval
 from neurodyn.training.settings import ClassifierSettings
@@ -42,8 +42,9 @@ class RademacherEstimate:
 
     @property
     def scores(self) -> dict[str, Estimate]:
-        """The mean over draws, with Student's 95% interval."""
-        return {name: mean_interval(values) for name, values in self.correlations.items()}
+        """The mean over draws, with Student's 95% interval, kept within -1 to 1."""
+        means = {name: mean_interval(values) for name, values in self.correlations.items()}
+        return {name: replace(m, low=max(m.low, -1.0), high=min(m.high, 1.0)) for name, m in means.items()}
 
     def as_dict(self) -> dict[str, Any]:
         return {"samples": self.samples, **{name: asdict(score) for name, score in self.scores.items()}}
@@ -108,16 +109,13 @@ def rademacher_estimate(
     settings = ClassifierSettings(epochs, learning_rate=learning_rate, weight_decay=0, seed=seed)
     inputs, readout = _inputs(x, sampling), readout or getattr(x, "readout", sum_over_time)
     rows = []
-    with progress("random signs", draws) as tick:
-        for draw, signs in enumerate(random_signs(draws, len(inputs), seed)):
-            task = Classification(
-                inputs, signs > 0, training=(inputs, signs > 0), readout=readout, name="signs"
-            )
-            with seeded(seed + draw):
-                model = make(seed + draw)
-                fit(model, task) if fit else train_model(model, task, settings)
-            rows.append(_correlations(model, task, signs, target))
-            tick(f"{rows[-1]['float']:.3f}")
+    for draw, signs in enumerate(random_signs(draws, len(inputs), seed)):
+        data, title = (inputs, signs > 0), f"random signs, draw {draw + 1} of {draws}"
+        task = Classification(*data, training=data, readout=readout, name=title)
+        with seeded(seed + draw):
+            model = _model(make(seed + draw))
+            (fit or partial(train_model, settings=settings))(model, task)
+        rows.append(_correlations(model, task, signs, target))
     return RademacherEstimate(len(inputs), {name: tuple(row[name] for row in rows) for name in rows[0]})
 
 
@@ -129,6 +127,14 @@ def _builder(build: Any) -> "Callable[[int], nn.Module]":
             f"{type(build).__name__}"
         )
     return make
+
+
+def _model(built: Any) -> "nn.Module":
+    from torch import nn
+
+    if not isinstance(built, nn.Module):
+        raise InputError(f"build must return an snnTorch model, not a {type(built).__name__}")
+    return built
 
 
 def _inputs(x: Any, sampling: Sampling) -> Any:

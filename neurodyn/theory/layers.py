@@ -44,7 +44,7 @@ def weighted(inputs: int, outputs: int, bias: bool, scale: float, neurons: nn.Mo
     linear = nn.Linear(inputs, outputs, bias)
     with torch.no_grad():
         for parameter in linear.parameters():
-            parameter /= scale
+            parameter.div_(scale)
     return nn.Sequential(linear, neurons)
 
 
