@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Literal, get_args
 
@@ -30,6 +31,7 @@ class Architecture:
         learn_beta: Train a leak for each neuron, starting from `beta`.
         surrogate: The snnTorch surrogate that stands in for a spike's derivative.
         slope: Its sharpness. By default snnTorch's: 2 for "atan" and 25 for the sigmoids.
+        recurrent: Whether the spikes of each hidden layer also feed back into all of it, as in RLeaky.
     """
 
     input_shape: Shape
@@ -41,6 +43,7 @@ class Architecture:
     learn_beta: bool = False
     surrogate: Surrogate = "atan"
     slope: float | None = None
+    recurrent: bool = False
 
     def __post_init__(self) -> None:
         require_between(self, "beta", high=1)
@@ -50,7 +53,8 @@ class Architecture:
         sizes = (*self.input_shape, *self.hidden, self.outputs)
         if not self.hidden or not all(isinstance(size, int) and size > 0 for size in sizes):
             raise InputError(f"hidden must be one or more positive widths, such as (128,), not {self.hidden}")
-        if (weights := sum(a * b for a, b in pairwise(self.widths))) > MAX_WEIGHTS:
+        feedback = self.recurrent * sum(width**2 for width in self.hidden)
+        if (weights := feedback + sum(a * b for a, b in pairwise(self.widths))) > MAX_WEIGHTS:
             raise InputError(
                 f"layers of {self.widths} need {weights:,} weights; the limit is {MAX_WEIGHTS:,}"
             )
@@ -67,16 +71,18 @@ class Architecture:
 
         layers: list[nn.Module] = [nn.Flatten()] if len(self.input_shape) > 1 else []
         with seeded(seed):
-            for fan_in, fan_out in pairwise(self.widths):
-                layers += [nn.Linear(fan_in, fan_out), self._neurons(fan_out)]
+            for depth, (fan_in, fan_out) in enumerate(pairwise(self.widths)):
+                recurrent = self.recurrent and depth < len(self.hidden)
+                layers += [nn.Linear(fan_in, fan_out), self._neurons(fan_out, recurrent)]
         return nn.Sequential(*(layers if self.spiking_output else layers[:-1]))
 
-    def _neurons(self, width: int) -> "nn.Module":
+    def _neurons(self, width: int, recurrent: bool) -> "nn.Module":
         import snntorch.surrogate
         import torch
 
         make_surrogate = getattr(snntorch.surrogate, self.surrogate)
-        neurons: nn.Module = snntorch.Leaky(
+        kind = partial(snntorch.RLeaky, linear_features=width) if recurrent else snntorch.Leaky
+        neurons: nn.Module = kind(
             beta=torch.full((width,), float(self.beta)) if self.learn_beta else self.beta,
             threshold=torch.ones(width) if self.learn_threshold else 1.0,
             spike_grad=make_surrogate() if self.slope is None else make_surrogate(self.slope),

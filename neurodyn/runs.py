@@ -17,11 +17,17 @@ from neurodyn.data.samples import Samples
 from neurodyn.data.table import Columns, Label
 from neurodyn.models import Architecture
 from neurodyn.readouts import last_step
-from neurodyn.tasks.builtin import cartpole, prepared
+from neurodyn.tasks.builtin import CONTROL_TASKS, prepared
 from neurodyn.tasks.classification import Classification
 from neurodyn.tasks.control import Control
 from neurodyn.tasks.xor import xor_on
-from neurodyn.training.settings import ClassifierSettings, History, ReinforceSettings
+from neurodyn.training.settings import (
+    ClassifierSettings,
+    History,
+    PolicySettings,
+    PPOSettings,
+    ReinforceSettings,
+)
 from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.files import PathLike, atomic_write, require_free
 from neurodyn_exporters.network import Network
@@ -40,10 +46,11 @@ NORMALISATION, TRAIN, TEST = "task/normalisation.npz", "task/train.npz", "task/t
 FILES = (WEIGHTS, NETWORK, NORMALISATION, TRAIN, TEST)
 MAX_TRAINING_VALUES = 1 << 28
 
-Kind = Literal["classification", "cartpole", "xor"]
+Kind = Literal["classification", "cartpole", "lunarlander", "xor"]
 TRAINER_SETTINGS = {
     "classification": ClassifierSettings,
     "cartpole": ReinforceSettings,
+    "lunarlander": PPOSettings,
     "xor": ClassifierSettings,
 }
 Weights = dict[str, Array]
@@ -60,7 +67,7 @@ class RunSettings:
     name: str
     seed: int
     architecture: Architecture
-    training: ClassifierSettings | ReinforceSettings
+    training: ClassifierSettings | PolicySettings
     classes: tuple[str, ...] | None = None
     columns: Columns | None = None
 
@@ -243,7 +250,7 @@ def _settings(
     return RunSettings(
         kind=kind,
         architecture=Architecture(**_with_tuples(architecture)),
-        training=trainer(**training),
+        training=trainer(**_with_tuples(training)),
         classes=classes and tuple(map(str, classes)),
         columns=columns and Columns(**_with_tuples(columns)),
         **rest,
@@ -255,8 +262,8 @@ def _task(folder: Path, settings: RunSettings, manifest: dict[str, Any]) -> Clas
     normalisation = None
     if NORMALISATION in manifest["sha256"]:
         normalisation = Normalisation(**npz.read_arrays(folder / NORMALISATION))
-    if settings.kind == "cartpole":
-        return cartpole(settings.seed, encoder, normalisation)
+    if settings.kind in CONTROL_TASKS:
+        return CONTROL_TASKS[settings.kind](settings.seed, encoder, normalisation)
     test, training = (Samples(*npz.read_samples(folder / name)) for name in (TEST, TRAIN))
     if settings.kind == "xor":
         return xor_on(test, training, settings.name, settings.seed)

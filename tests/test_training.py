@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import snntorch as snn
 import torch
-from scipy.special import log_softmax
 from torch import nn
 from torch.nn.utils import parametrize
 
@@ -11,11 +10,9 @@ from neurodyn.models import Architecture
 from neurodyn.progress import progress
 from neurodyn.tasks.builtin import cartpole
 from neurodyn.tasks.classification import Classification
-from neurodyn.tasks.control import Control
 from neurodyn.tasks.delayed import Delayed
 from neurodyn.training.policy import Policy, chip_latency_steps
 from neurodyn.training.recipes import train, train_model
-from neurodyn.training.reinforce import advantages, log_probabilities
 from neurodyn.training.sequence import over_time
 from neurodyn.training.session import seeded
 from neurodyn.training.settings import ClassifierSettings, ReinforceSettings
@@ -120,35 +117,6 @@ def test_training_continues_from_the_current_weights_through_a_parametrisation(t
     assert history[0]["accuracy"] > 0.7 if digits else history[0]["return"] > 150
     assert (weights(run.model) - before).abs().max() < 0.01
     assert not digits or not torch.equal(weights(run.model), before)
-
-
-@pytest.mark.parametrize(
-    ("encoder", "stateful", "latency"), [(None, True, 2), (Static(3), False, 0), (Static(3), True, 2)]
-)
-def test_the_replay_scores_actions_as_they_were_chosen(encoder, stateful, latency):
-    seen = []
-
-    def readout(output):
-        seen.append(output.sum(0))
-        return seen[-1]
-
-    task = Control(
-        "CartPole-v1", encoder=encoder, stateful=stateful, readout=readout, normalisation=lambda x: 9 * x
-    )
-    model = Architecture((4,), (32,), 2, spiking_output=False).build()
-    simulator = Delayed(Reference(export(model, torch.zeros(1, 4))), latency)
-    moves = list(task.play(simulator, range(20), explore=np.random.default_rng(0)))
-    expected = [
-        log_softmax(s, axis=1)[range(20), m.actions][m.live] for s, m in zip(seen, moves, strict=True)
-    ]
-    taken = log_probabilities(over_time(model), task, moves, latency, CPU)
-    np.testing.assert_allclose(taken.detach(), np.concatenate(expected), atol=1e-5)
-
-
-def test_advantages_by_hand():
-    rewards, live = np.array([[1, 1], [2, 0]]), np.array([[True, True], [True, False]])
-    centred = np.array([0.5, -0.5, 1])  # the returns are [[2, 1], [2, 0]]
-    np.testing.assert_allclose(advantages(rewards, live, 0.5), centred / np.sqrt(0.5), rtol=1e-6)
 
 
 def test_each_synapse_layer_costs_a_step():

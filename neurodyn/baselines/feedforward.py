@@ -21,8 +21,16 @@ class LastFrameMLP(Baseline):
         return self.layers(x.flatten(0, 1)).view(*x.shape[:2], -1), None
 
 
+class LayerNormMLP(LastFrameMLP):
+    """The same, with a LayerNorm before each ReLU."""
+
+    def _build(self, widths: tuple[int, ...]) -> None:
+        stages = [(nn.Linear(a, b), nn.LayerNorm(b), nn.ReLU()) for a, b in pairwise(widths)]
+        self.layers = nn.Sequential(*[layer for stage in stages for layer in stage][:-2])
+
+
 class AveragePoolMLP(LastFrameMLP):
-    """The same layers, on the mean of the frames so far."""
+    """`LastFrameMLP` on the mean of the frames so far."""
 
     def advance(self, x: Tensor, state: Any) -> tuple[Tensor, Any]:
         total, seen = state or (0, 0)

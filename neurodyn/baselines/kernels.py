@@ -78,22 +78,64 @@ def forward(
             dense_product(last, width, 1, transposed, drives, 1, 0, answer, batch, width, drives)
         now = gates + step * batch * drives * FLOAT_BYTES
         for sample in range(batch):
+            row, z = (step * batch + sample) * width * FLOAT_BYTES, sample * drives * FLOAT_BYTES
+            if cells:
+                last_cell = cells + row - size * FLOAT_BYTES if step else 0
+                squashed = cells + steps * size * FLOAT_BYTES + row
+                lstm_step(now + z, answer + z, last_cell, cells + row, squashed, hidden + row, width)
+                continue
             for n in range(0, width, LANES):
-                at, z, count = step * size + sample * width + n, sample * drives + n, width - n
-                first = load(now, z, count) + load(answer, z, count)
-                if not cells:
-                    store(hidden, at, count, _tanh(first))
-                    continue
-                i = _sigmoid(first)
-                f = _sigmoid(load(now, z + width, count) + load(answer, z + width, count))
-                g = _tanh(load(now, z + 2 * width, count) + load(answer, z + 2 * width, count))
-                o = _sigmoid(load(now, z + 3 * width, count) + load(answer, z + 3 * width, count))
-                c = f * load(cells, at - size, count if step else 0) + i * g
-                squashed = _tanh(c)
-                _store_quarters(now, z, width, count, i, f, g, o)
-                store(cells, at, count, c)
-                store(cells, steps * size + at, count, squashed)
-                store(hidden, at, count, o * squashed)
+                drive = load(now + z, n, width - n) + load(answer + z, n, width - n)
+                store(hidden + row, n, width - n, _tanh(drive))
+
+
+@inlined
+def lstm_step(
+    gates: Address,
+    answer: Address,
+    last_cell: Address,
+    cell: Address,
+    squashed: Address,
+    hidden: Address,
+    width: int,
+) -> None:
+    """One step of one sample. `last_cell` is 0 at rest."""
+    for n in range(0, width, LANES):
+        count = width - n
+        i = _sigmoid(load(gates, n, count) + load(answer, n, count))
+        f = _sigmoid(load(gates, n + width, count) + load(answer, n + width, count))
+        g = _tanh(load(gates, n + 2 * width, count) + load(answer, n + 2 * width, count))
+        o = _sigmoid(load(gates, n + 3 * width, count) + load(answer, n + 3 * width, count))
+        c = f * load(last_cell, n, count if last_cell else 0) + i * g
+        tanh_c = _tanh(c)
+        _store_quarters(gates, n, width, count, i, f, g, o)
+        store(cell, n, count, c)
+        store(squashed, n, count, tanh_c)
+        store(hidden, n, count, o * tanh_c)
+
+
+@inlined
+def lstm_step_back(
+    gates: Address,
+    last_cell: Address,
+    squashed: Address,
+    d_hidden: Address,
+    to_hidden: Address,
+    to_cell: Address,
+    d_drive: Address,
+    width: int,
+) -> None:
+    """The gradient of `lstm_step`. `to_hidden` and `to_cell` come from the next step; `to_cell` is passed on."""
+    for n in range(0, width, LANES):
+        count = width - n
+        d_h, tanh_c = load(d_hidden, n, count) + load(to_hidden, n, count), load(squashed, n, count)
+        i, f = load(gates, n, count), load(gates, n + width, count)
+        g, o = load(gates, n + 2 * width, count), load(gates, n + 3 * width, count)
+        d_c = load(to_cell, n, count) + d_h * (o - o * tanh_c * tanh_c)
+        store(to_cell, n, count, d_c * f)
+        d_i, d_g = d_c * g * (i - i * i), d_c * (i - i * g * g)
+        d_f = d_c * load(last_cell, n, count if last_cell else 0) * (f - f * f)
+        _store_quarters(d_drive, n, width, count, d_i, d_f, d_g, d_h * tanh_c * (o - o * o))
 
 
 @inlined
@@ -123,22 +165,22 @@ def backward(
     size, drives = batch * width, 4 * width if cells else width
     for step in range(steps - 1, -1, -1):
         for sample in range(batch):
+            row, z = (
+                (step * batch + sample) * width * FLOAT_BYTES,
+                (step * batch + sample) * drives * FLOAT_BYTES,
+            )
+            sent = carry + sample * width * FLOAT_BYTES
+            if cells:
+                last_cell = cells + row - size * FLOAT_BYTES if step else 0
+                squashed, to_cell = cells + steps * size * FLOAT_BYTES + row, sent + size * FLOAT_BYTES
+                lstm_step_back(
+                    gates + z, last_cell, squashed, d_hidden + row, sent, to_cell, d_drive + z, width
+                )
+                continue
             for n in range(0, width, LANES):
-                cell, z, count = sample * width + n, (step * batch + sample) * drives + n, width - n
-                at = step * size + cell
-                d_h = load(d_hidden, at, count) + load(carry, cell, count)
-                if not cells:
-                    h = load(hidden, at, count)
-                    store(d_drive, z, count, d_h - d_h * h * h)
-                    continue
-                i, f = load(gates, z, count), load(gates, z + width, count)
-                g, o = load(gates, z + 2 * width, count), load(gates, z + 3 * width, count)
-                squashed = load(cells, steps * size + at, count)
-                d_c = load(carry, size + cell, count) + d_h * (o - o * squashed * squashed)
-                store(carry, size + cell, count, d_c * f)
-                d_i, d_g = d_c * g * (i - i * i), d_c * (i - i * g * g)
-                d_f = d_c * load(cells, at - size, count if step else 0) * (f - f * f)
-                _store_quarters(d_drive, z, width, count, d_i, d_f, d_g, d_h * squashed * (o - o * o))
+                count = width - n
+                d_h, h = load(d_hidden + row, n, count) + load(sent, n, count), load(hidden + row, n, count)
+                store(d_drive + z, n, count, d_h - d_h * h * h)
         if step:
             now = d_drive + step * batch * drives * FLOAT_BYTES
             dense_product(now, drives, 1, feedback, width, 1, 0, carry, batch, drives, width)

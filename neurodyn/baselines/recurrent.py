@@ -20,9 +20,11 @@ class _Recurrent(Baseline):
     """Whole float32 sequences on the CPU run in fused kernels, and anything else in torch's."""
 
     _module: ClassVar[Callable[[int, int], nn.RNNBase]]
+    _norm: ClassVar[type[nn.Module]] = nn.Identity
 
     def _build(self, widths: tuple[int, ...]) -> None:
         self.layers = nn.ModuleList(type(self)._module(*sizes) for sizes in pairwise(widths[:-1]))
+        self.norm = self._norm(widths[-2])
         self.head = nn.Linear(widths[-2], widths[-1])
 
     def advance(self, x: Tensor, state: Any) -> tuple[Tensor, Any]:
@@ -30,7 +32,7 @@ class _Recurrent(Baseline):
         for layer, before in zip(self.layers, state or [None] * len(self.layers), strict=True):
             x, own = layer(x, before)
             after.append(own)
-        return self.head(x), after
+        return self.head(self.norm(x)), after
 
     def _from_rest(self, x: Tensor) -> Tensor:
         if not all(t.is_cpu and t.dtype == torch.float32 for t in (x, *self.parameters())):
@@ -40,6 +42,9 @@ class _Recurrent(Baseline):
             assert isinstance(layer, nn.RNNBase)
             forward, feedback, *biases = (layer.get_parameter(f"{name}_l0") for name in _WEIGHTS)
             chain += [_linear(forward, biases[0] + biases[1]), _Recurrence(feedback)]
+        if not isinstance(self.norm, nn.Identity):
+            logits: Tensor = self.head(self.norm(run_chain(chain, x)[0]))
+            return logits
         return run_chain([*chain, _linear(self.head.weight, self.head.bias)], x)[0]
 
 
@@ -53,6 +58,12 @@ class LSTM(_Recurrent):
     """A long short-term memory in each hidden layer, as `torch.nn.LSTM` defines it."""
 
     _module = nn.LSTM
+
+
+class LayerNormLSTM(LSTM):
+    """The same, with a LayerNorm before the head."""
+
+    _norm = nn.LayerNorm
 
 
 _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")

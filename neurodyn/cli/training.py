@@ -1,5 +1,6 @@
 """`train` and `finetune`."""
 
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -16,7 +17,7 @@ Output = Annotated[
 
 def train(
     task: Annotated[
-        str, Argument(metavar="digits|cartpole|xor|FILE", help="A built-in task, an .npz or a CSV table.")
+        str, Argument(metavar="TASK|FILE", help="digits, cartpole, lunarlander, xor, an .npz or a CSV table.")
     ],
     output: Output,
     seed: o.Seed = 0,
@@ -30,7 +31,7 @@ def train(
     device: o.Device = None,
     force: o.Force = False,
 ) -> None:
-    """Train an snnTorch model and save it as a run folder."""
+    """Train an snnTorch model and save it as a run folder. An interrupted policy resumes when run again."""
     o.require_writable(output, force)
     overrides = o.given(
         hidden=hidden and _widths(hidden),
@@ -41,7 +42,12 @@ def train(
         learning_rate=learning_rate,
         device=device,
     )
-    run = nd.train(task, seed=seed, label=label, **overrides)
+    from neurodyn.tasks.builtin import CONTROL_TASKS
+
+    checkpoint = Path(f"{output.resolve()}.checkpoint.npz") if task in CONTROL_TASKS else None
+    if checkpoint and checkpoint.exists():
+        print(f"Resuming from {checkpoint}.", file=sys.stderr)
+    run = nd.train(task, seed=seed, label=label, checkpoint=checkpoint, **overrides)
     if (columns := run.settings.columns) and run.settings.classes:
         name = repr(columns.label_name) if columns.label_name else columns.label_position
         print(
@@ -49,6 +55,8 @@ def train(
             f"{columns.feature_count} features."
         )
     _finish(run, output, force)
+    if checkpoint:
+        checkpoint.unlink()
 
 
 def finetune(

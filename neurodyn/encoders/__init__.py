@@ -6,6 +6,7 @@ depends on its batch only under `normalise="batch"`.
 
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,11 @@ def encode(encoder: Encoder, features: Array) -> Array:
     if not isinstance(encoder, tuple(KINDS.values())) and not np.isfinite(x).all():
         raise InputError("the encoder gave NaN or infinity for finite features; check it for divergence")
     return x
+
+
+def repeatedly(encoder: Encoder) -> Callable[[Array], Array]:
+    """`encode`, for many calls on small float32 batches while the encoder stays as it is."""
+    return encoder.bound() if isinstance(encoder, Flow) else partial(encode, encoder)
 
 
 def to_settings(encoder: Encoder) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from neurodyn.encoders.features import as_features, peak_of
-from neurodyn.validation import require_count, require_number
+from neurodyn.validation import require_between, require_count, require_number
 from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.ops import Array
 
@@ -43,6 +43,8 @@ class Flow(_Sampled):
         include_start: Sample from 0 to `duration`; if false, from duration / steps.
         average: Give the mean of the coordinates, (steps, batch, d).
         max_step: RK4's step. It is divided for any trajectory that needs a finer one.
+        table_bits: The table that stands in for RK4 has 2 to this power intervals. More take longer to make,
+            and leave fewer trajectories of a fast-growing flow to be integrated.
     """
 
     scale: float = 1.0
@@ -50,11 +52,13 @@ class Flow(_Sampled):
     include_start: bool = True
     average: bool = False
     max_step: float = 0.01
+    table_bits: int = 10
 
     PRESETS: ClassVar[dict[str, dict[str, Any]]] = {}
 
     def __post_init__(self) -> None:
-        require_count(self, "steps")
+        require_count(self, "steps", "table_bits")
+        require_between(self, "table_bits", low=1, high=20)
         self._require_system()
         require_number(self, "duration", "scale", "max_step", above=0)
         if self.normalise not in NORMALISATIONS:
@@ -86,13 +90,22 @@ class Flow(_Sampled):
         return self
 
     def __call__(self, features: npt.ArrayLike) -> Array:
-        from neurodyn.encoders.table import trajectories
+        return self.bound()(as_features(features))
 
-        x = as_features(features)
-        states = trajectories(self.problem(self.times), self._scaled(x.reshape(len(x), -1)).ravel())
-        if self.average:
-            states = states @ np.full(states.shape[2], 1 / states.shape[2], np.float32)
-        return states.reshape(self.steps, len(x), -1)
+    def bound(self) -> Callable[[Array], Array]:
+        """The encoder as it is now, for float32 features. Making it is most of the cost of a small call."""
+        from neurodyn.encoders.table import Trajectories
+
+        trajectories = Trajectories(self.problem(self.times), 1 << self.table_bits)
+        mean = np.full(self.dimension, 1 / self.dimension, np.float32) if self.average else None
+        steps, normalise, scale = self.steps, self.normalise, float(self.scale)
+
+        def code(x: Array) -> Array:
+            rows = x.reshape(1 if normalise == "batch" else len(x), -1)
+            states = trajectories(rows, scale if normalise == "scale" else 0.0)
+            return (states if mean is None else states @ mean).reshape(steps, len(x), -1)
+
+        return code
 
     def trajectory(self, start: npt.ArrayLike, times: npt.ArrayLike | None = None) -> Array:
         """One float64 trajectory, (times, coordinates), from a scaled value v or from a whole state."""
@@ -126,12 +139,6 @@ class Flow(_Sampled):
         value = getattr(self, first)
         return f"{type(self).__name__}({first}={getattr(value, '__name__', value)})"
 
-    def _scaled(self, x: Array) -> Array:
-        if self.normalise == "scale":
-            return x / np.float64(self.scale)
-        peak = np.abs(x).max(axis=1 if self.normalise == "sample" else None, keepdims=True)
-        return x / np.where(peak > 0, peak, 1).astype(np.float64)
-
 
 @dataclass
 class Duffing(Flow):
@@ -154,7 +161,14 @@ class Duffing(Flow):
     PRESETS: ClassVar[dict[str, dict[str, Any]]] = {
         "classification": {"normalise": "sample"},
         "receptive-fields": {"alpha": 1.0, "beta": 0.2, **_PATCHES},
-        "control": {"alpha": 1.0, "beta": 0.2, "steps": 5, "duration": 8.0, "normalise": "sample"},
+        "control": {
+            "alpha": 1.0,
+            "beta": 0.2,
+            "steps": 5,
+            "duration": 8.0,
+            "normalise": "sample",
+            "table_bits": 14,
+        },
     }
 
     def _system(self) -> tuple["Field", tuple[float, ...]]:

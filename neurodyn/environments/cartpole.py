@@ -1,11 +1,13 @@
 """CartPole's physics, for any number of carts at once."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from neurodyn_exporters.lanes import kernel
 from neurodyn_exporters.ops import Array
 
 GRAVITY_M_S2 = 9.8
@@ -31,10 +33,15 @@ class Difficulty:
     force_noise_n: float
     start_range: float
 
-    def __call__(self) -> Any:
+    def __call__(self, render_mode: str | None = None) -> Any:
         from neurodyn.environments.gym import CartPole
 
-        return CartPole(self)
+        return CartPole(self, render_mode)
+
+    def draw(self, rng: np.random.Generator) -> tuple[Array, Array]:
+        """An episode's first state, and the noise on each of its pushes."""
+        state = rng.uniform(-self.start_range, self.start_range, 4).astype(np.float32)
+        return state, rng.normal(0, self.force_noise_n, MAX_STEPS)
 
     def lockstep(self, seeds: Sequence[int]) -> "Carts":
         return Carts(self, [np.random.default_rng(seed) for seed in seeds])
@@ -50,7 +57,7 @@ DIFFICULTIES = {
 
 
 class Carts:
-    """One episode per generator. `state` is (4, carts): position, velocity, angle and angular velocity.
+    """One episode per generator. `state` is (carts, 4): position, velocity, angle and angular velocity.
 
     Action 0 pushes left and 1 right. Each step earns 1, except the step on which the pole or cart leaves
     its bounds.
@@ -60,31 +67,38 @@ class Carts:
 
     def __init__(self, difficulty: Difficulty, generators: Sequence[np.random.Generator]) -> None:
         self.difficulty, self.steps = difficulty, 0
-        reach = difficulty.start_range
-        self.state = np.stack([rng.uniform(-reach, reach, 4) for rng in generators], axis=1).astype(
-            np.float32
-        )
-        self._noise_n = np.stack(
-            [rng.normal(0, difficulty.force_noise_n, MAX_STEPS) for rng in generators], 1
-        )
+        states, noises_n = zip(*map(difficulty.draw, generators), strict=True)
+        self.state, self._noise_n = np.stack(states), np.stack(noises_n, 1)
 
     def observe(self) -> Array:
-        return self.state.T.copy()
+        return self.state.copy()
 
-    def step(self, actions: Array, live: Array) -> tuple[Array, Array]:
-        force_n = FORCE_N * (2 * actions - 1) + self._noise_n[self.steps % MAX_STEPS]
-        state = self.state.astype(np.float64)
-        self.state = (state + STEP_S * live * _rates(self.difficulty, state, force_n)).astype(np.float32)
+    def step(self, actions: Array, live: Array) -> tuple[Array, Array, Array]:
+        pole, failed = (self.difficulty.half_length_m, self.difficulty.pole_mass_kg), ~live
+        _push_all(self.state, actions, self._noise_n[self.steps % MAX_STEPS], *pole, failed)
         self.steps += 1
-        failed = (np.abs(self.state[0]) > MAX_POSITION_M) | (np.abs(self.state[2]) > MAX_ANGLE_RAD)
-        return 1.0 - failed, failed | (self.steps >= MAX_STEPS)
+        return 1.0 - failed, failed, np.full(len(live), self.steps >= MAX_STEPS)
 
 
-def _rates(difficulty: Difficulty, state: Array, force_n: Array) -> Array:
-    """The time derivative of the state, from Barto, Sutton and Anderson (1983) without friction."""
-    _, velocity, angle, spin = state
-    length, mass = difficulty.half_length_m, difficulty.pole_mass_kg
-    sin, cos, total = np.sin(angle), np.cos(angle), CART_MASS_KG + mass
-    push = (force_n + mass * length * spin * spin * sin) / total
-    angular = (GRAVITY_M_S2 * sin - cos * push) / (length * (4 / 3 - mass / total * cos * cos))
-    return np.array([velocity, push - mass * length / total * angular * cos, spin, angular])
+@kernel
+def push(state: Array, action: int, noise_n: float, length: float, mass: float) -> bool:
+    """Take an Euler step in place, and say whether the episode has failed.
+
+    The equations are those of Barto, Sutton and Anderson (1983), without friction.
+    """
+    position, velocity = np.float64(state[0]), np.float64(state[1])
+    angle, spin = np.float64(state[2]), np.float64(state[3])
+    sin, cos, total = math.sin(angle), math.cos(angle), CART_MASS_KG + mass
+    thrust = (FORCE_N * (2 * action - 1) + noise_n + mass * length * spin * spin * sin) / total
+    angular = (GRAVITY_M_S2 * sin - cos * thrust) / (length * (4 / 3 - mass / total * cos * cos))
+    state[0] = position + STEP_S * velocity
+    state[1] = velocity + STEP_S * (thrust - mass * length / total * angular * cos)
+    state[2] = angle + STEP_S * spin
+    state[3] = spin + STEP_S * angular
+    return bool(abs(state[0]) > np.float32(MAX_POSITION_M) or abs(state[2]) > np.float32(MAX_ANGLE_RAD))
+
+
+@kernel
+def _push_all(states: Array, actions: Array, noise_n: Array, length: float, mass: float, over: Array) -> None:
+    for i in range(len(states)):
+        over[i] = over[i] or push(states[i], actions[i], noise_n[i], length, mass)

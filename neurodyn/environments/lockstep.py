@@ -20,8 +20,8 @@ class Lockstep(Protocol):
     def observe(self) -> Array:
         """(episodes, ...) observations. Those of ended episodes are ignored."""
 
-    def step(self, actions: Array, live: Array) -> tuple[Array, Array]:
-        """Take action indices in the `live` episodes; return the rewards and which episodes have ended."""
+    def step(self, actions: Array, live: Array) -> tuple[Array, Array, Array]:
+        """Take action indices in the `live` episodes; return their rewards, terminations and truncations."""
 
 
 @contextmanager
@@ -31,7 +31,7 @@ def start(environment: Environment, seeds: Sequence[int]) -> Iterator[Lockstep]:
         yield environment.lockstep(seeds)
         return
     with ExitStack() as stack:
-        yield _Separate([stack.enter_context(_make(environment)) for _ in seeds], seeds)
+        yield _Separate([stack.enter_context(make(environment)) for _ in seeds], seeds)
 
 
 class _Separate:
@@ -50,16 +50,16 @@ class _Separate:
     def observe(self) -> Array:
         return self._observations
 
-    def step(self, actions: Array, live: Array) -> tuple[Array, Array]:
-        rewards, ended = np.zeros(len(live)), ~live
-        for i in np.flatnonzero(live):
-            outcome = self._envs[i].step(self._first_action + int(actions[i]))
-            self._observations[i], rewards[i], terminated, truncated, _ = outcome
-            ended[i] = terminated or truncated
-        return rewards, ended
+    def step(self, actions: Array, live: Array) -> tuple[Array, Array, Array]:
+        rewards, terminated, truncated = np.zeros(len(live)), ~live, ~live
+        chosen = (actions + self._first_action).tolist()
+        for i in np.flatnonzero(live).tolist():
+            self._observations[i], rewards[i], terminated[i], truncated[i], _ = self._envs[i].step(chosen[i])
+        return rewards, terminated, truncated
 
 
-def _make(environment: Environment) -> Any:
+def make(environment: Environment) -> Any:
+    """A new Gymnasium environment, which has Box observations and Discrete actions."""
     import gymnasium
 
     import neurodyn.environments.gym  # noqa: F401 (registers our ids)

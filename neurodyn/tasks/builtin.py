@@ -1,6 +1,7 @@
 """The tasks that come with neurodyn."""
 
 import copy
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,9 @@ import numpy as np
 from neurodyn.data.normalisation import Normalisation, Scaler, fit_normalisation
 from neurodyn.data.samples import Samples
 from neurodyn.encoders import Duffing, Encoder
-from neurodyn.environments.cartpole import DIFFICULTIES
+from neurodyn.environments.cartpole import DIFFICULTIES as CARTPOLES
+from neurodyn.environments.lockstep import Environment
+from neurodyn.environments.lunarlander import DIFFICULTIES as LANDERS
 from neurodyn.tasks.classification import MAX_TEST_SAMPLES, Classification
 from neurodyn.tasks.control import Control
 
@@ -17,6 +20,8 @@ SHIFTED_DELTAS = (-1.5, 0.0, 1.0, 5.0, 10.0)
 
 # About the largest position, velocity, angle and angular velocity of a pole that is being balanced.
 CARTPOLE_NORMALISATION = Normalisation(np.zeros(4), np.array([1.0, 1.0, 0.1, 1.0]))
+# About the spread of position, height, their velocities, angle, spin and the legs' contacts on a descent.
+LANDER_NORMALISATION = Normalisation(np.zeros(8), np.array([0.25, 0.5, 0.25, 0.25, 0.2, 0.25, 1.0, 1.0]))
 
 
 def digits(seed: int = 0, encoder: Encoder | None = None) -> Classification:
@@ -31,13 +36,33 @@ def cartpole(
     seed: int = 0, encoder: Encoder | None = None, normalisation: Scaler | None = CARTPOLE_NORMALISATION
 ) -> Control:
     """100 episodes at each of four difficulties. Without an encoder, the policy keeps its state."""
-    (condition, easy), *shifted = DIFFICULTIES.items()
+    return _graded("cartpole", CARTPOLES, seed, encoder, normalisation)
+
+
+def lunarlander(
+    seed: int = 0, encoder: Encoder | None = None, normalisation: Scaler | None = LANDER_NORMALISATION
+) -> Control:
+    """Box2D's lander, with the same episodes, difficulties and kinds of policy as `cartpole`."""
+    return _graded("lunarlander", LANDERS, seed, encoder, normalisation)
+
+
+CONTROL_TASKS = {"cartpole": cartpole, "lunarlander": lunarlander}
+
+
+def _graded(
+    name: str,
+    difficulties: Mapping[str, Environment],
+    seed: int,
+    encoder: Encoder | None,
+    normalisation: Scaler | None,
+) -> Control:
+    (condition, easy), *shifted = difficulties.items()
     return Control(
         easy,
         shifted=dict(shifted),
         encoder=encoder,
         normalisation=normalisation,
-        name="cartpole",
+        name=name,
         condition=condition,
         seed=seed,
     )

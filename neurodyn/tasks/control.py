@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -32,17 +33,30 @@ class Purpose(IntEnum):
     VALIDATION = 3
 
     def seeds(self, seed: int, count: int, first: int = 0) -> list[int]:
-        origin = int(np.random.default_rng(seed).integers(1 << 28))
-        return [len(Purpose) * (origin + i) + self for i in range(first, first + count)]
+        return [len(Purpose) * (_origin(seed) + i) + self for i in range(first, first + count)]
+
+
+@lru_cache(maxsize=8)
+def _origin(seed: int) -> int:
+    return int(np.random.default_rng(seed).integers(1 << 28))
 
 
 class Move(NamedTuple):
-    """One environment step of a batch. `frames` is the network's input, (time, batch, ...)."""
+    """One environment step of a batch. `frames` is the network's input, (time, batch, ...).
+
+    `before` and `after` are the observations. An episode that ends without being `terminated` was cut short.
+    """
 
     frames: Array
     live: Array
     actions: Array
     rewards: Array
+    before: Array
+    after: Array
+    terminated: Array
+
+    def first(self, episodes: int) -> "Move":
+        return Move(self.frames[:, :episodes], *(values[:episodes] for values in self[1:]))
 
 
 class Control:
@@ -89,6 +103,7 @@ class Control:
             raise InputError(f"{self.name}: give an environment's id, or a function that makes a new one")
         with start(environment, Purpose.CALIBRATION.seeds(seed, SAMPLE_EPISODES)) as started:
             self.action_count, self._sample = started.action_count, self._frames(started.observe())
+            self.observation_shape = started.observe().shape[1:]
 
     @property
     def conditions(self) -> tuple[str, ...]:
@@ -97,6 +112,10 @@ class Control:
     @property
     def host_work(self) -> tuple[str, ...]:
         return ("environment", *describe_host_work(self.normalisation, self.encoder, self.readout))
+
+    def environment(self, condition: str | None = None) -> Environment:
+        """A condition's id or factory. By default the training condition's."""
+        return self._environments[require_condition(self, condition)]
 
     def sample(self) -> Array:
         return self._sample.copy()
@@ -116,12 +135,21 @@ class Control:
     def inputs(
         self, reference: Simulator, condition: str | None = None, limit: int | None = None
     ) -> Iterator[Array]:
+        for moves in self.rollouts(reference, condition, limit):
+            yield from self.replay_batches(moves)
+
+    def rollouts(
+        self, simulator: Simulator, condition: str | None = None, limit: int | None = None
+    ) -> Iterator[list[Move]]:
+        """The moves of the episodes that `evaluate` scores, a batch of episodes at a time."""
         left = min(limit or self.episodes, self.episodes)
         for seeds in self._seed_batches(limit):
-            x = self.replay(list(self.play(reference, seeds[:left], condition)))
+            yield [move.first(left) for move in self.play(simulator, seeds, condition)]
             left -= len(seeds)
-            for first in range(0, x.shape[1], REPLAY_BATCH):
-                yield np.ascontiguousarray(x[:, first : first + REPLAY_BATCH])
+
+    def replay_batches(self, moves: Sequence[Move]) -> Iterator[Array]:
+        x = self.replay(moves)
+        return (np.ascontiguousarray(x[:, i : i + REPLAY_BATCH]) for i in range(0, x.shape[1], REPLAY_BATCH))
 
     def decide(self, output: Array) -> Array:
         return np.asarray(as_array(self.action_scores(output)).argmax(axis=-1))
@@ -140,8 +168,15 @@ class Control:
             return np.concatenate([move.frames for move in moves])
         return np.concatenate([move.frames[:, move.live] for move in moves], axis=1)
 
-    def returns(self, simulator: Simulator, seeds: Sequence[int], condition: str | None = None) -> Array:
-        return sum((move.rewards for move in self.play(simulator, seeds, condition)), np.zeros(len(seeds)))
+    def returns(
+        self,
+        simulator: Simulator,
+        seeds: Sequence[int],
+        condition: str | None = None,
+        explore: np.random.Generator | None = None,
+    ) -> Array:
+        moves = self.play(simulator, seeds, condition, explore)
+        return sum((move.rewards for move in moves), np.zeros(len(seeds)))
 
     def play(
         self,
@@ -156,7 +191,7 @@ class Control:
         """
         live = np.ones(len(seeds), bool)
         simulator.reset()
-        with start(self._environments[require_condition(self, condition)], seeds) as episodes:
+        with start(self.environment(condition), seeds) as episodes:
             for _ in range(self.max_steps):
                 observations = episodes.observe().copy()
                 observations[~live] = 0
@@ -165,11 +200,19 @@ class Control:
                 if explore is not None:
                     scores = scores + explore.gumbel(size=scores.shape)
                 actions = scores.argmax(axis=1)
-                rewards, ended = episodes.step(actions, live)
-                yield Move(frames, live, actions, rewards * live)
-                if not (live := live & ~ended).any():
+                rewards, terminated, truncated = episodes.step(actions, live)
+                after = episodes.observe().copy()
+                yield Move(frames, live, actions, rewards * live, observations, after, terminated)
+                if not (live := live & ~terminated & ~truncated).any():
                     break
         simulator.reset()
+
+    def features(self, observations: Array) -> Array:
+        """A batch of observations as the encoder takes them."""
+        if not np.isfinite(observations).all():
+            raise InputError(f"{self.name}: the environment gave an observation with NaN or infinity")
+        x = observations.reshape(-1, 1) if observations.ndim == 1 else observations
+        return x if self.normalisation is None else as_array(self.normalisation(x))
 
     def __repr__(self) -> str:
         return f"Control({self.name!r}, {self.episodes} episodes, conditions={self.conditions})"
@@ -181,10 +224,7 @@ class Control:
         return (Purpose.EVALUATION.seeds(self.seed, size, first) for first in range(0, count, size))
 
     def _frames(self, observations: Array) -> Array:
-        if not np.isfinite(observations).all():
-            raise InputError(f"{self.name}: the environment gave an observation with NaN or infinity")
-        x = observations.reshape(-1, 1) if observations.ndim == 1 else observations
-        x = x if self.normalisation is None else as_array(self.normalisation(x))
+        x = self.features(observations)
         return x[None] if self.encoder is None else encode(self.encoder, x)
 
     def _respond(self, simulator: Simulator, frames: Array) -> Array:

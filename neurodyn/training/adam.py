@@ -47,7 +47,30 @@ class Adam:
         for parameter in self.parameters:
             parameter.grad = None
         torch.autograd.backward(loss)
+        return self.step()
+
+    def step(self) -> float:
+        """`descend`, for gradients that the parameters already hold."""
         return self._fused_step() if self._torch is None else self._torch_step(self._torch)
+
+    def state(self) -> dict[str, Array]:
+        """What `restore` needs to carry on, on the same kind of device."""
+        if self._torch is None:
+            return {"updates": np.array(self._updates)} | {str(i): m for i, m in enumerate(self._moments)}
+        states = self._torch.state_dict()["state"]
+        return {f"{i}.{name}": value.cpu().numpy() for i in states for name, value in states[i].items()}
+
+    def restore(self, state: dict[str, Array]) -> None:
+        if self._torch is None:
+            self._updates = state["updates"].tolist()
+            for i, moments in enumerate(self._moments):
+                moments[...] = state[str(i)]
+            return
+        states: dict[int, dict[str, Tensor]] = {}
+        for key, value in state.items():
+            index, name = key.split(".")
+            states.setdefault(int(index), {})[name] = torch.tensor(value)
+        self._torch.load_state_dict(self._torch.state_dict() | {"state": states})
 
     def _fused_step(self) -> float:
         gradients = {i: p.grad.numpy().ravel() for i, p in enumerate(self.parameters) if p.grad is not None}

@@ -11,18 +11,33 @@ from neurodyn.encoders import Encoder, Static
 from neurodyn.models import Architecture
 from neurodyn.runs import Kind, Run, RunSettings
 from neurodyn.tasks import xor
-from neurodyn.tasks.builtin import cartpole, digits, fitted
+from neurodyn.tasks.builtin import cartpole, digits, fitted, lunarlander
 from neurodyn.tasks.classification import Classification
 from neurodyn.tasks.control import Control
-from neurodyn.training.settings import ClassifierSettings, History, ReinforceSettings
+from neurodyn.training.settings import (
+    ClassifierSettings,
+    History,
+    PolicySettings,
+    PPOSettings,
+    ReinforceSettings,
+)
 from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.files import PathLike
 
 if TYPE_CHECKING:
     from torch import nn
 
-TrainerSettings = ClassifierSettings | ReinforceSettings
-MODEL_OPTIONS = ("hidden", "beta", "spiking_output", "learn_threshold", "learn_beta", "surrogate", "slope")
+TrainerSettings = ClassifierSettings | PolicySettings
+MODEL_OPTIONS = (
+    "hidden",
+    "beta",
+    "spiking_output",
+    "learn_threshold",
+    "learn_beta",
+    "surrogate",
+    "slope",
+    "recurrent",
+)
 
 
 class _Recipe(NamedTuple):
@@ -35,13 +50,20 @@ class _Recipe(NamedTuple):
 
 
 def train(
-    task: PathLike, *, seed: int = 0, label: Label = None, encoder: Encoder | None = None, **overrides: Any
+    task: PathLike,
+    *,
+    seed: int = 0,
+    label: Label = None,
+    encoder: Encoder | None = None,
+    checkpoint: PathLike | None = None,
+    **overrides: Any,
 ) -> Run:
-    """Train a default model on "digits", "cartpole", "xor" or a data file.
+    """Train a default model on "digits", "cartpole", "lunarlander", "xor" or a data file.
 
     Args:
         label: A table's label column, by name or position.
         encoder: Replaces the task's own.
+        checkpoint: For a policy, a file in which progress is kept, and from which it resumes.
         overrides: Any field of the trainer's settings, or of `Architecture` but its input and outputs.
     """
     if not isinstance(seed, Integral) or not 0 <= seed < 1 << 32:
@@ -49,7 +71,7 @@ def train(
     recipe = _recipe(task, seed, label, encoder)
     architecture, settings = _overridden(recipe, {"seed": seed, **overrides})
     model = architecture.build(seed)
-    history = train_model(model, recipe.task, settings)
+    history = train_model(model, recipe.task, settings, checkpoint=checkpoint)
     record = RunSettings(
         recipe.kind, recipe.task.name, seed, architecture, settings, recipe.classes, recipe.columns
     )
@@ -62,24 +84,28 @@ def train_model(
     settings: TrainerSettings | None = None,
     *,
     validation: Any = None,
+    checkpoint: PathLike | None = None,
 ) -> History:
     """Train any snnTorch model in place, from its current weights, with the trainer that suits the task.
 
     The model may also be a baseline. A `Classification` takes `validation` data as (x, y) or a dataset.
+    A `Control` keeps its progress in `checkpoint`, and resumes from it if it exists.
     """
     if isinstance(task, Control) and validation is not None:
         raise InputError(f"{task.name} is validated in its environment; leave out the validation data")
     if isinstance(task, Control) and not isinstance(settings, ClassifierSettings):
-        from neurodyn.training.reinforce import reinforce
+        from neurodyn.rl.loop import train_policy
 
-        return reinforce(model, task, settings)
-    if isinstance(task, Classification) and not isinstance(settings, ReinforceSettings):
+        return train_policy(model, task, settings or ReinforceSettings(), checkpoint)
+    if checkpoint is not None:
+        raise InputError(f"checkpoints are for policies, and {task.name} trains a classifier; leave it out")
+    if isinstance(task, Classification) and not isinstance(settings, PolicySettings):
         from neurodyn.training.classifier import train_classifier
 
         return train_classifier(model, task, settings, validation)
     raise InputError(
         f"cannot train a {type(task).__name__} with {type(settings).__name__}; a Classification takes "
-        "ClassifierSettings and a Control takes ReinforceSettings"
+        "ClassifierSettings and a Control takes ReinforceSettings or PPOSettings"
     )
 
 
@@ -103,6 +129,12 @@ def _cartpole(seed: int, encoder: Encoder | None) -> _Recipe:
     return _Recipe("cartpole", task, architecture, ReinforceSettings(target_return=199))
 
 
+def _lunarlander(seed: int, encoder: Encoder | None) -> _Recipe:
+    task = lunarlander(seed, encoder)
+    architecture = Architecture(task.sample().shape[2:], (128,), task.action_count, 0.5, spiking_output=False)
+    return _Recipe("lunarlander", task, architecture, PPOSettings())
+
+
 def _xor(seed: int, encoder: Encoder | None) -> _Recipe:
     if encoder is not None:
         raise InputError("xor's pulses reach the network as they are; leave out the encoder or --steps")
@@ -112,7 +144,7 @@ def _xor(seed: int, encoder: Encoder | None) -> _Recipe:
     return _Recipe("xor", xor.xor(seed), architecture, settings, tuple("012"))
 
 
-BUILT_IN = {"digits": _digits, "cartpole": _cartpole, "xor": _xor}
+BUILT_IN = {"digits": _digits, "cartpole": _cartpole, "lunarlander": _lunarlander, "xor": _xor}
 
 
 def _from_file(path: PathLike, seed: int, label: Label, encoder: Encoder | None) -> _Recipe:

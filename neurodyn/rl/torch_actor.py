@@ -1,0 +1,64 @@
+"""An actor for any model, on any device. It plays episodes in lockstep, and replays them through autograd."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+from torch.nn.utils.rnn import pad_sequence
+
+from neurodyn.baselines import Baseline
+from neurodyn.rl.actor import Episode
+from neurodyn.tasks.control import Control, Move
+from neurodyn.tasks.delayed import Delayed
+from neurodyn.training.policy import Policy
+from neurodyn.training.sequence import over_time
+from neurodyn_exporters.ops import Array
+from neurodyn_exporters.simulator import as_array
+
+
+class TorchActor:
+    """See `Actor`. A stateful policy's gradient flows through its whole episode."""
+
+    def __init__(self, model: nn.Module, task: Control, latency_steps: int, device: torch.device) -> None:
+        self._task, self._device, self._forward = task, device, over_time(model)
+        self.parameters: Sequence[Tensor] = list(model.parameters())
+        own = isinstance(model, Baseline) and model.simulator()
+        self._policy = Delayed(own or Policy(model, self._forward, task.sample(), device), latency_steps)
+
+    def play(self, seeds: Sequence[int], explore: np.random.Generator | None = None) -> list[Episode]:
+        with parametrize.cached(), torch.no_grad():
+            moves = self._task.play(self._policy, seeds, explore=explore)
+            played = Move(*map(np.array, zip(*moves, strict=True)))
+        return [_episode(played, i, length) for i, length in enumerate(played.live.sum(axis=0))]
+
+    def scores(self, episodes: Sequence[Episode]) -> Array:
+        frames = [torch.as_tensor(episode.frames, device=self._device) for episode in episodes]
+        if self._task.stateful:
+            output = self._forward(pad_sequence([moves.flatten(0, 1) for moves in frames]))
+            rest = output.new_zeros(self._policy.latency_steps, *output.shape[1:])
+            padded = self._task.action_scores(torch.cat([rest, output])[: len(output)]).transpose(0, 1)
+            lengths = torch.tensor([len(episode) for episode in episodes], device=self._device)
+            self._scores = padded[torch.arange(padded.shape[1], device=self._device) < lengths[:, None]]
+        else:
+            self._scores = self._task.action_scores(
+                self._forward(torch.cat(frames).transpose(0, 1).contiguous())
+            )
+        return as_array(self._scores)
+
+    def backward(self, d_scores: Array) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
+        self._scores.backward(torch.as_tensor(d_scores).to(self._scores))
+
+    def close(self) -> None:
+        self._policy.close()
+
+
+def _episode(played: Move, column: int, length: int) -> Episode:
+    """One episode of moves that are stacked along a first axis."""
+    observations = np.concatenate([played.before[:1, column], played.after[:length, column]])
+    actions, rewards = played.actions[:length, column], played.rewards[:length, column]
+    terminated = bool(played.terminated[length - 1, column])
+    return Episode(played.frames[:length, :, column], observations, actions, rewards, terminated)
