@@ -83,9 +83,9 @@ def compare(build, task, latency, cut, general=False, seeds=range(16)):
     assert general or isinstance(actor, StackActor)
     episodes = actor.play(seeds, np.random.default_rng(0))
     expected = torch.cat([plain_scores(twin, each, task.stateful, latency, cut) for each in episodes])
-    np.testing.assert_allclose(actor.scores(episodes), expected.detach(), atol=2e-5)
-    d_scores = np.random.default_rng(1).normal(size=expected.shape) / len(expected)
-    actor.backward(d_scores)
+    d_scores, scores = np.random.default_rng(1).normal(size=expected.shape) / len(expected), []
+    actor.differentiate(episodes, lambda own, span: scores.append(own.copy()) or d_scores[span])
+    np.testing.assert_allclose(np.concatenate(scores), expected.detach(), atol=2e-5)
     expected.backward(torch.as_tensor(d_scores).float())
     ours, theirs = descended(model, actor.parameters), descended(twin, twin.parameters())
     for name, _ in twin.named_parameters():

@@ -1,6 +1,6 @@
 """What the algorithms need from a policy: to play episodes, to score them again, and to take a gradient."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,6 +8,9 @@ import numpy as np
 from torch import Tensor
 
 from neurodyn_exporters.ops import Array
+
+LossGradient = Callable[[Array, slice], Array]
+"""From the (moves, actions) logits of a span of the moves, episode after episode, to their gradient."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,18 +34,13 @@ class Episode:
 
 
 class Actor(Protocol):
-    """Scores are logits, one row per move, episode after episode."""
-
     parameters: Sequence[Tensor]
 
     def play(self, seeds: Sequence[int], explore: np.random.Generator | None = None) -> list[Episode]:
         """One episode per seed. With `explore`, actions are drawn from the softmax; otherwise the best."""
 
-    def scores(self, episodes: Sequence[Episode]) -> Array:
-        """The (moves, actions) scores under the current weights, each as late as when playing."""
-
-    def backward(self, d_scores: Array) -> None:
-        """Replace the parameters' gradients, given that of the latest scores."""
+    def differentiate(self, episodes: Sequence[Episode], loss: LossGradient) -> None:
+        """Replay under the current weights, as late as when playing, and replace the parameters' gradients."""
 
     def close(self) -> None: ...
 

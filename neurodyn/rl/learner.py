@@ -12,7 +12,7 @@ from torch import nn
 
 from neurodyn.baselines import Baseline
 from neurodyn.readouts import sum_over_time
-from neurodyn.rl.actor import Actor, Episode, mean_return
+from neurodyn.rl.actor import Actor, Episode, LossGradient, mean_return
 from neurodyn.rl.stack_actor import StackActor
 from neurodyn.rl.stages import read_stages
 from neurodyn.rl.torch_actor import TorchActor
@@ -78,8 +78,8 @@ class Learner(ABC, Generic[Settings]):
             parameters, self.settings.learning_rate, max_gradient_norm=self.settings.max_gradient_norm
         )
 
-    def _descend(self, d_scores: Array) -> None:
-        self.actor.backward(d_scores)
+    def _descend(self, episodes: Sequence[Episode], loss: LossGradient) -> None:
+        self.actor.differentiate(episodes, loss)
         self.optimisers["model"].step()
         self._limit_neurons()
 

@@ -19,6 +19,7 @@ from neurodyn.training.settings import PPOSettings
 from neurodyn_exporters.ops import Array
 
 MAX_LOCKSTEP_EPISODES = 128
+CRITIC_ROWS = 126  # at a time: whole tiles of a product, which stay in the cache
 
 
 class PPO(Learner[PPOSettings]):
@@ -55,17 +56,17 @@ class PPO(Learner[PPOSettings]):
         split = zip(episodes, np.split(values, ends[:-1]), strict=True)
         gains = np.concatenate([advantages(episode, own, settings) for episode, own in split])
         self._fit_critic(np.delete(observed, ends - 1, axis=0), np.delete(values, ends - 1) + gains)
-        actions, gains = np.concatenate([episode.actions for episode in episodes]), standardised(gains)
-        old = None
+        loss = ClippedLoss(np.concatenate([each.actions for each in episodes]), standardised(gains), settings)
         for _ in range(settings.epochs):
-            logarithms = log_softmax(self.actor.scores(episodes))
-            old = logarithms[np.arange(len(actions)), actions] if old is None else old
-            self._descend(clipped_gradient(logarithms, actions, old, gains, settings))
+            self._descend(episodes, loss)
 
     def _fit_critic(self, observed: Array, targets: Array) -> None:
         """Descend on half the mean squared error."""
         for _ in range(self.settings.epochs):
-            self._critic.backward((self._critic.forward(observed) - targets[:, None]) / len(targets))
+            for first in range(0, len(targets), CRITIC_ROWS):
+                span = slice(first, first + CRITIC_ROWS)
+                errors = self._critic.forward(observed[span]) - targets[span, None]
+                self._critic.backward(errors / len(targets), add=first > 0)
             self.optimisers["critic"].step()
 
 
@@ -80,14 +81,30 @@ def advantages(episode: Episode, values: Array, settings: PPOSettings) -> Array:
     return discounted(errors, settings.discount * settings.gae_lambda)
 
 
-def clipped_gradient(
-    logarithms: Array, actions: Array, old: Array, gains: Array, settings: PPOSettings
-) -> Array:
-    """The gradient in the scores of -mean(min(ratio * A, clip(ratio) * A) + entropy_weight * entropy)."""
-    probabilities = np.exp(logarithms)
-    ratio = np.exp(logarithms[np.arange(len(actions)), actions] - old)
-    clipped = np.where(gains > 0, ratio > 1 + settings.clip, ratio < 1 - settings.clip)
-    entropy = -(probabilities * logarithms).sum(axis=1, keepdims=True)
-    gradient = choice_gradient(probabilities, actions, np.where(clipped, 0, ratio * gains))
-    gradient += settings.entropy_weight * probabilities * (logarithms + entropy)
-    return gradient / len(actions)
+class ClippedLoss:
+    """The `LossGradient` of -mean(min(ratio * gain, clip(ratio) * gain) + entropy_weight * entropy).
+
+    The ratio is to the policy that played, whose scores are the first that each move is given.
+    """
+
+    def __init__(self, actions: Array, gains: Array, settings: PPOSettings) -> None:
+        self._actions, self._gains, self._settings = actions, gains, settings
+        self._old = np.full(len(actions), np.nan)
+
+    def __call__(self, scores: Array, span: slice) -> Array:
+        actions, gains, old, clip = (
+            self._actions[span],
+            self._gains[span],
+            self._old[span],
+            self._settings.clip,
+        )
+        logarithms = log_softmax(scores)
+        taken, probabilities = logarithms[np.arange(len(actions)), actions], np.exp(logarithms)
+        if np.isnan(old[0]):
+            old[:] = taken
+        ratio = np.exp(taken - old)
+        clipped = np.where(gains > 0, ratio > 1 + clip, ratio < 1 - clip)
+        entropy = -(probabilities * logarithms).sum(axis=1, keepdims=True)
+        gradient = choice_gradient(probabilities, actions, np.where(clipped, 0, ratio * gains))
+        gradient += self._settings.entropy_weight * probabilities * (logarithms + entropy)
+        return gradient / len(self._actions)

@@ -16,9 +16,12 @@ class Reinforce(Learner[ReinforceSettings]):
 
     def _improve(self, episodes: Sequence[Episode]) -> None:
         weights = move_weights([episode.rewards for episode in episodes], self.settings.discount)
-        probabilities = np.exp(log_softmax(self.actor.scores(episodes)))
         actions = np.concatenate([episode.actions for episode in episodes])
-        self._descend(choice_gradient(probabilities, actions, weights))
+
+        def loss(scores: Array, span: slice) -> Array:
+            return choice_gradient(np.exp(log_softmax(scores)), actions[span], weights[span])
+
+        self._descend(episodes, loss)
 
 
 def move_weights(rewards: Sequence[Array], discount: float) -> Array:

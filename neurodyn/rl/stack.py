@@ -19,13 +19,15 @@ from neurodyn_exporters.ops import Array
 class Stack:
     """Runs a model's stages. Until `close`, the model's own parameters are views of `parameter`.
 
+    Without `through_time`, every row must be marked as a CUT.
+
     Attributes:
         parameter: Every parameter in one vector, whose `grad` `backward` fills.
         marks: REST and CUT for each row, for the caller to set.
         inputs, outputs: The first layer's and the last layer's rows. `reserve` replaces them.
     """
 
-    def __init__(self, stages: Sequence[Stage]) -> None:
+    def __init__(self, stages: Sequence[Stage], through_time: bool = True) -> None:
         self.layers = np.zeros(len(stages), LAYER)
         size = sum(_padded(math.prod(shape)) for stage in stages for _, shape in _blocks(stage))
         self._values, self._gradients = _zeros(size), _zeros(size)
@@ -40,11 +42,12 @@ class Stack:
                 if name in ("kind", "fan_in", "width", *stage.settings):
                     layer[name] = value
             layer["scratch"] = self._keep(4 * stage.width + LANES)
+            layer["transposed"] = self._keep(0 if stage.weight is None else stage.weight.numel())
             for name, shape in _blocks(stage):
                 self._adopt(layer, stage, name, shape, offset)
                 offset += _padded(math.prod(shape))
         largest = max(stage.weight.numel() for stage in stages if stage.weight is not None)
-        self.layers["transposed"], self._term = self._keep(largest), self._keep(largest)
+        self._term, self._reaches_back = self._keep(largest), through_time
         widest = max(max(stage.fan_in, stage.width) for stage in stages)
         self.room = np.zeros((3, (BLOCK_ROWS + 1) * widest + LANES), np.int32)
         self.marks, self._rows = np.zeros(0, np.uint8), dict[tuple[str, int], Array]()
@@ -73,10 +76,12 @@ class Stack:
         stack_kernels.forward(self.layers, self.marks, 0, len(x), self.room)
         return self.outputs[: len(x)]
 
-    def backward(self, d_outputs: Array) -> None:
-        """Replace the gradient by that of the rows that ran last."""
+    def backward(self, d_outputs: Array, *, add: bool = False) -> None:
+        """Replace the gradient by that of the rows that ran last, or add to it under the same weights."""
         self._d_outputs[: len(d_outputs)] = d_outputs
-        self._gradients.fill(0)
+        if not add:
+            self._gradients.fill(0)
+            stack_kernels.transpose_weights(self.layers, self._reaches_back)
         stack_kernels.backward(self.layers, self.marks, len(d_outputs), self.room, self._term)
         for gradient in self._fixed_gradients:
             gradient.fill(0)

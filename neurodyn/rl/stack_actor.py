@@ -1,16 +1,17 @@
 """An actor for a plain stack of layers, which costs one kernel call per move."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 from torch import Tensor
 
 from neurodyn.encoders import repeatedly
 from neurodyn.environments.lockstep import make
-from neurodyn.rl.actor import Episode
+from neurodyn.rl.actor import Episode, LossGradient
 from neurodyn.rl.stack import Stack
-from neurodyn.rl.stack_kernels import CUT, REST, act
+from neurodyn.rl.stack_kernels import BLOCK_ROWS, CUT, REST, act
 from neurodyn.rl.stages import Stage
 from neurodyn.tasks.control import Control
 from neurodyn_exporters.errors import InputError
@@ -29,7 +30,7 @@ class StackActor:
         self._env = make(task.environment())
         self._task, self._latency_steps, self._gradient_moves = task, latency_steps, gradient_moves
         self._steps, self._frames = len(task.sample()), _framer(task, self._env.observation_space.shape)
-        self._stack = Stack(stages)
+        self._stack = Stack(stages, through_time=(gradient_moves, self._steps) != (1, 1))
         self.parameters: Sequence[Tensor] = [self._stack.parameter]
         self._no_noise = np.zeros((1, task.action_count))
         self._pattern = np.zeros(0, np.uint8)
@@ -38,17 +39,19 @@ class StackActor:
     def play(self, seeds: Sequence[int], explore: np.random.Generator | None = None) -> list[Episode]:
         return [self._episode(seed, explore) for seed in seeds]
 
-    def scores(self, episodes: Sequence[Episode]) -> Array:
-        stack, lengths = self._stack, [len(episode) * self._steps for episode in episodes]
-        if len(episodes) > 1 or self._ran != (episodes[0], stack.parameter._version):
-            frames = np.concatenate([episode.frames for episode in episodes]).reshape(sum(lengths), -1)
-            stack.forward(frames, np.concatenate([self._marks(length) for length in lengths]))
-        self._ran, self._starts = None, np.cumsum([0, *lengths[:-1]])
-        late = self._shifted(stack.outputs[: sum(lengths)], backwards=False)
-        return late.reshape(-1, self._steps, late.shape[1]).sum(axis=1)
-
-    def backward(self, d_scores: Array) -> None:
-        self._stack.backward(self._shifted(d_scores.repeat(self._steps, axis=0), backwards=True))
+    def differentiate(self, episodes: Sequence[Episode], loss: LossGradient) -> None:
+        stack, first = self._stack, 0
+        fresh, self._ran = self._ran == (episodes[0], stack.parameter._version), None
+        for group in self._groups(episodes):
+            lengths = [len(episode) * self._steps for episode in group]
+            if not (fresh and len(episodes) == 1):
+                frames = np.concatenate([episode.frames for episode in group]).reshape(sum(lengths), -1)
+                stack.forward(frames, np.concatenate([self._marks(length) for length in lengths]))
+            late = self._shifted(stack.outputs[: sum(lengths)], lengths, backwards=False)
+            scores = late.reshape(-1, self._steps, late.shape[1]).sum(axis=1)
+            d_late = loss(scores, slice(first, first + len(scores))).repeat(self._steps, axis=0)
+            stack.backward(self._shifted(d_late, lengths, backwards=True), add=first > 0)
+            first += len(scores)
 
     def close(self) -> None:
         self._stack.close()
@@ -84,6 +87,16 @@ class StackActor:
         self._ran = episode, stack.parameter._version
         return episode
 
+    def _groups(self, episodes: Sequence[Episode]) -> Iterator[Sequence[Episode]]:
+        """Runs of episodes whose activity is still in the cache when their gradient needs it."""
+        start = rows = 0
+        for end, episode in enumerate(episodes):
+            if rows and rows + len(episode) * self._steps > BLOCK_ROWS:
+                yield episodes[start:end]
+                start, rows = end, 0
+            rows += len(episode) * self._steps
+        yield episodes[start:]
+
     def _marks(self, rows: int) -> Array:
         """The marks of an episode's first rows."""
         if rows > len(self._pattern):
@@ -93,13 +106,13 @@ class StackActor:
             self._pattern[:: 2 * rows if self._task.stateful else self._steps] = REST | CUT
         return self._pattern[:rows]
 
-    def _shifted(self, rows: Array, backwards: bool) -> Array:
+    def _shifted(self, rows: Array, lengths: Sequence[int], backwards: bool) -> Array:
         """Delay each episode's rows by the latency, or do the reverse to their gradient."""
         late = self._latency_steps
         if not late:
             return rows
         shifted = np.zeros_like(rows)
-        for start, end in zip(self._starts, [*self._starts[1:], len(rows)], strict=True):
+        for start, end in pairwise(accumulate(lengths, initial=0)):
             early, later = slice(start, max(end - late, start)), slice(start + late, end)
             shifted[early if backwards else later] = rows[later if backwards else early]
         return shifted

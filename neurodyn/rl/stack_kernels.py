@@ -48,7 +48,7 @@ LAYER = np.dtype(
 )
 Layer = Any
 
-BLOCK_ROWS = 256  # multiplied at a time, so that they stay in the second-level cache
+BLOCK_ROWS = 256  # worked on at a time, so that they stay in the second-level cache
 FEW_ROWS = 6  # up to here, copying the weights into a dense product's panels costs more than it saves
 # The share of non-zero inputs up to which skipping zeros is quicker.
 SPARSE_FORWARD, SPARSE_GRADIENT = 0.3, 0.15
@@ -215,7 +215,7 @@ def _cell_step_back(layer: Layer, row: int, rested: bool) -> None:
 
 @inlined
 def _cells_back(layer: Layer, marks: Array, rows: int, room: Array, term: Address) -> None:
-    width, drives, end, transposed = layer.width, layer.fan_in, rows, False
+    width, drives, end = layer.width, layer.fan_in, rows
     _clear(layer.scratch, 2 * width)
     for row in range(rows - 1, -1, -1):
         _cell_step_back(layer, row, marks[row] & REST != 0)
@@ -223,9 +223,6 @@ def _cells_back(layer: Layer, marks: Array, rows: int, room: Array, term: Addres
         if marks[row]:
             _clear(layer.scratch, 2 * width)
         elif layer.weight:
-            if not transposed:
-                _transpose(layer.weight, layer.transposed, width, drives)
-            transposed = True
             _multiply(d_x, layer.transposed, 0, layer.scratch, 1, drives, width, room)
         if layer.weight and marks[row] & REST:
             last_y, d_next = _row(layer.y, row, width), _row(d_x, 1, drives)
@@ -251,6 +248,17 @@ def forward(layers: Array, marks: Array, first: int, rows: int, room: Array) -> 
 
 
 @kernel
+def transpose_weights(layers: Array, with_feedback: bool) -> None:
+    """`backward` needs this after each change of the weights."""
+    for index in range(1, len(layers)):
+        layer = layers[index]
+        if layer.kind == DENSE:
+            _transpose(layer.weight, layer.transposed, layer.fan_in, layer.width)
+        elif layer.kind != NORM and layer.weight and with_feedback:
+            _transpose(layer.weight, layer.transposed, layer.width, layer.fan_in)
+
+
+@kernel
 def backward(layers: Array, marks: Array, rows: int, room: Array, term: Address) -> None:
     """Add to every parameter's gradient, from the last layer's `d_y`."""
     for index in range(len(layers) - 1, -1, -1):
@@ -259,7 +267,6 @@ def backward(layers: Array, marks: Array, rows: int, room: Array, term: Address)
             _add_outer(layer.x, layer.d_y, layer.d_weight, rows, layer.fan_in, layer.width, room, term)
             _add_rows(layer.d_y, layer.d_bias, rows, layer.width)
             if index:
-                _transpose(layer.weight, layer.transposed, layer.fan_in, layer.width)
                 _multiply(layer.d_y, layer.transposed, 0, layer.d_x, rows, layer.width, layer.fan_in, room)
         elif layer.kind == NORM:
             for row in range(rows):

@@ -9,12 +9,11 @@ from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import pad_sequence
 
 from neurodyn.baselines import Baseline
-from neurodyn.rl.actor import Episode
+from neurodyn.rl.actor import Episode, LossGradient
 from neurodyn.tasks.control import Control, Move
 from neurodyn.tasks.delayed import Delayed
 from neurodyn.training.policy import Policy
 from neurodyn.training.sequence import over_time
-from neurodyn_exporters.ops import Array
 from neurodyn_exporters.simulator import as_array
 
 
@@ -33,27 +32,26 @@ class TorchActor:
             played = Move(*map(np.array, zip(*moves, strict=True)))
         return [_episode(played, i, length) for i, length in enumerate(played.live.sum(axis=0))]
 
-    def scores(self, episodes: Sequence[Episode]) -> Array:
-        frames = [torch.as_tensor(episode.frames, device=self._device) for episode in episodes]
-        if self._task.stateful:
-            output = self._forward(pad_sequence([moves.flatten(0, 1) for moves in frames]))
-            rest = output.new_zeros(self._policy.latency_steps, *output.shape[1:])
-            padded = self._task.action_scores(torch.cat([rest, output])[: len(output)]).transpose(0, 1)
-            lengths = torch.tensor([len(episode) for episode in episodes], device=self._device)
-            self._scores = padded[torch.arange(padded.shape[1], device=self._device) < lengths[:, None]]
-        else:
-            self._scores = self._task.action_scores(
-                self._forward(torch.cat(frames).transpose(0, 1).contiguous())
-            )
-        return as_array(self._scores)
-
-    def backward(self, d_scores: Array) -> None:
+    def differentiate(self, episodes: Sequence[Episode], loss: LossGradient) -> None:
         for parameter in self.parameters:
             parameter.grad = None
-        self._scores.backward(torch.as_tensor(d_scores).to(self._scores))
+        scores = self._scores(episodes)
+        torch.autograd.backward(scores, torch.as_tensor(loss(as_array(scores), slice(None))).to(scores))
 
     def close(self) -> None:
         self._policy.close()
+
+    def _scores(self, episodes: Sequence[Episode]) -> Tensor:
+        frames = [torch.as_tensor(episode.frames, device=self._device) for episode in episodes]
+        scores: Tensor
+        if not self._task.stateful:
+            scores = self._task.action_scores(self._forward(torch.cat(frames).transpose(0, 1).contiguous()))
+            return scores
+        output = self._forward(pad_sequence([moves.flatten(0, 1) for moves in frames]))
+        rest = output.new_zeros(self._policy.latency_steps, *output.shape[1:])
+        scores = self._task.action_scores(torch.cat([rest, output])[: len(output)]).transpose(0, 1)
+        lengths = torch.tensor([len(episode) for episode in episodes], device=self._device)
+        return scores[torch.arange(scores.shape[1], device=self._device) < lengths[:, None]]
 
 
 def _episode(played: Move, column: int, length: int) -> Episode:
