@@ -14,6 +14,8 @@ STUDIES = {
     "cross-encoding": "neurodyn.studies.cross_encoding",
     "receptive-fields": "neurodyn.studies.receptive_fields",
     "pac-bayes": "neurodyn.studies.pac_bayes",
+    "rl-encoding": "neurodyn.studies.rl.encoding",
+    "rl-leak": "neurodyn.studies.rl.leak",
     "xor": "neurodyn.studies.xor",
 }
 
