@@ -113,16 +113,14 @@ class Quantiser:
     def _round_weights(self, layer: Scaled, connection: Connection) -> list[Part]:
         kernel = connection.wiring.kernel
         single = single_group(connection, kernel)
-        noise = connection.noise(single.weights - kernel)
-        if self.split and noise > layer.resolution * (
+        if self.split and single.noise > layer.resolution * (
             SPLIT_OUTLIERS_ABOVE if connection.has_outliers else SPLIT_ABOVE
         ):
-            parts = two_groups(
-                connection, kernel, self.target, SPLIT_UNTIL * layer.resolution, MAX_COARSE_SHARE
-            )
-            if parts and connection.noise(parts[0].weights + parts[1].weights - kernel) < 0.7 * noise:
-                return parts
-        return [single]
+            tolerance = SPLIT_UNTIL * layer.resolution
+            split = two_groups(connection, kernel, self.target, tolerance, MAX_COARSE_SHARE)
+            if split.noise < 0.7 * single.noise:
+                return split.parts
+        return single.parts
 
     def _finish(self, layer: Scaled, connections: list[_Rounded], form: InputFormat) -> Quantised:
         lowered, name = layer.lowered, layer.lowered.layer.name

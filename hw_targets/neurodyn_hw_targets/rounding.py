@@ -18,6 +18,7 @@ OUTLIER_RATIO = 5.0  # the largest weight over the root mean square
 _MAX_COMPENSATED_INPUTS = 2048
 _SEARCHED_WEIGHTS = 2048
 _DAMPING = 0.01
+_ROWS_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,13 @@ class Part(NamedTuple):
     @property
     def weights(self) -> Array:
         return self.mantissas * 2.0**self.exponent
+
+
+class Rounding(NamedTuple):
+    """The groups that stand for a kernel, and the root mean squared membrane error that they cause."""
+
+    parts: list[Part]
+    noise: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,30 +127,34 @@ class Connection:
     def _searched(self) -> tuple[Array, Array]:
         return _subsample(self.wiring.kernel, self.power)
 
-    def noise(self, error: Array) -> float:
-        """The root mean squared membrane error that an error in the kernel causes."""
-        if self.moments is None:
-            return math.sqrt(np.sum(np.square(error) * self.power))
-        return math.sqrt(np.sum(self.moments @ error[0] * error[0]) / self.wiring.shape[0])
-
-    def rounded(self, kernel: Array, grid: Grid, exponent: int) -> Part:
+    def rounded(self, kernel: Array, grid: Grid, exponent: int) -> Rounding:
         """Round to nearest, or pass each input's error on to correlated inputs, as GPTQ does."""
         if self.moments is None:
-            return Part(grid.nearest(kernel, exponent), exponent)
+            part = Part(grid.nearest(kernel, exponent), exponent)
+            return Rounding([part], math.sqrt(np.sum(np.square(part.weights - kernel) * self.power)))
         order, spread = self._elimination
-        weights = kernel[0, order]
-        mantissas, errors = np.empty_like(weights), np.empty_like(weights)
-        for row, own in enumerate(weights):
-            wanted = own - spread[row, :row] @ errors[:row]
-            mantissas[row] = grid.nearest(wanted, exponent) * (own != 0)  # pruned weights stay pruned
-            errors[row] = (wanted - mantissas[row] * 2.0**exponent) / spread[row, row]
-        return Part(mantissas[None, np.argsort(order)], exponent)
+        mantissas, errors = _compensated(kernel[0, order], spread, grid, exponent)
+        # The weights' error is spread @ errors, and spread.T @ moments @ spread is the identity.
+        noise = math.sqrt(np.vdot(errors, errors) / self.wiring.shape[0])
+        return Rounding([Part(mantissas[None, np.argsort(order)], exponent)], noise)
 
     @cached_property
     def _elimination(self) -> tuple[Array, Array]:
         assert self.moments is not None
         order = np.argsort(-np.diag(self.moments), kind="stable")
         return order, np.linalg.cholesky(np.linalg.inv(self.moments[np.ix_(order, order)]))
+
+
+def _compensated(weights: Array, spread: Array, grid: Grid, exponent: int) -> tuple[Array, Array]:
+    """Round row by row, less what `spread` passes on of earlier errors. Returns mantissas and errors."""
+    mantissas, errors = np.empty_like(weights), np.empty_like(weights)
+    for first in range(0, len(weights), _ROWS_AT_ONCE):
+        rows = slice(first, first + _ROWS_AT_ONCE)
+        for row, owed in enumerate(weights[rows] - spread[rows, :first] @ errors[:first], first):
+            wanted = owed - spread[row, first:row] @ errors[first:row]
+            mantissas[row] = grid.nearest(wanted, exponent) * (weights[row] != 0)  # pruned ones stay pruned
+            errors[row] = (wanted - mantissas[row] * 2.0**exponent) / spread[row, row]
+    return mantissas, errors
 
 
 def _subsample(kernel: Array, power: Array) -> tuple[Array, Array]:
@@ -157,7 +169,7 @@ def _subsample(kernel: Array, power: Array) -> tuple[Array, Array]:
     return weights[np.r_[order[:exact], others]], np.r_[power[order[:exact]], power[others] * share]
 
 
-def single_group(connection: Connection, kernel: Array) -> Part:
+def single_group(connection: Connection, kernel: Array) -> Rounding:
     """The best of the exponent that holds every weight and two that clip the largest."""
     grid = connection.grid
     fitting = int(grid.exponent_for(np.abs(kernel).max()))
@@ -171,13 +183,13 @@ def single_group(connection: Connection, kernel: Array) -> Part:
 
 def two_groups(
     connection: Connection, kernel: Array, target: Target, tolerance: float, share: float
-) -> list[Part]:
+) -> Rounding:
     """Move the largest weights to a coarse group, so that a fine one can hold the rest and their remainders.
 
     The fine exponent falls until the membrane error is within `tolerance`, or until the coarse group would
-    need more than `share` of the synapses. Returns nothing if no split is possible.
+    need more than `share` of the synapses. The noise is infinite if no split is possible.
     """
-    grid, parts = connection.grid, []
+    grid, split = connection.grid, Rounding([], math.inf)
     coarse_exponent = int(grid.exponent_for(np.abs(kernel).max()))
     fine_grid = Grid.for_weights(np.array([-1, 1]), target, grid.min_exponent, grid.max_exponent)
     for exponent in range(
@@ -187,10 +199,11 @@ def two_groups(
         if np.count_nonzero(outlying) > share * np.count_nonzero(kernel):
             break
         coarse = Part(grid.nearest(kernel, coarse_exponent) * outlying, coarse_exponent)
-        parts = [coarse, connection.rounded(kernel - coarse.weights, fine_grid, exponent)]
-        if connection.noise(coarse.weights + parts[1].weights - kernel) <= tolerance:
+        fine, noise = connection.rounded(kernel - coarse.weights, fine_grid, exponent)
+        split = Rounding([coarse, *fine], noise)
+        if noise <= tolerance:
             break
-    return parts
+    return split
 
 
 def whole_groups(kernel: Array, target: Target, tolerance: float) -> list[Part]:
