@@ -1,5 +1,8 @@
 """The float simulator and the emulator, against hand calculation and recordings from a chip."""
 
+import copy
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -146,3 +149,46 @@ def test_bad_input_is_named(make):
     simulator.step(x[0])
     with pytest.raises(nd.InputError, match="batch size changed"):
         simulator.step(x[0, :1])
+
+
+@pytest.mark.parametrize("make", [nd.Reference, emulated])
+def test_a_refused_step_changes_nothing(make):
+    simulator, x = make(mlp(20, 30, 5)), spikes((12, 3, 20), 0.4)
+    expected = [simulator.step(frame) for frame in x]
+    simulator.reset()
+    for frame, output in zip(x, expected, strict=True):
+        with pytest.raises(nd.InputError, match=r"NaN.*\(2, 19\)"):
+            simulator.step(np.where(np.arange(60).reshape(3, 20) == 59, np.nan, frame))
+        np.testing.assert_array_equal(simulator.step(frame), output)
+    assert np.any(expected)
+
+
+@pytest.mark.parametrize("steps", [1, 9])
+def test_a_program_for_spikes_refuses_a_fraction(steps):
+    program = one_layer(np.ones((2, 20)), du=0, dv=0, vth=1)
+    emulator = nd.Emulator(replace(program, input=replace(program.input, whole_numbers=True)))
+    x = np.ones((steps, 2, 20))
+    emulator.run(x)
+    x[-1, -1, -1] = 0.5
+    for call, given in (emulator.run, x), (emulator.step, x[-1]):
+        with pytest.raises(nd.InputError, match="fractions"):
+            call(given)
+
+
+def test_an_output_shape_that_is_too_small_is_refused():
+    program = one_layer(np.ones((4, 2)), du=0, dv=0, vth=1)
+    with pytest.raises(nd.InputError, match="cannot hold 4"):
+        nd.Emulator(replace(program, output=replace(program.output, shape=(3,))))
+
+
+@pytest.mark.parametrize("make", [nd.Reference, emulated])
+@pytest.mark.parametrize("steps", [4, 5])
+def test_a_used_or_copied_simulator_is_as_good_as_new(make, steps):
+    network, dense = mlp(37, 20), spikes((steps, 2, 37), 0.6)
+    expected, used = make(network).run(dense, record=True).traces["lif0"].current, make(network)
+    with pytest.raises(nd.InputError):
+        used.run(dense * np.nan)
+    used.run(spikes(dense.shape, 0.1))
+    dense.flags.writeable = False
+    for simulator in copy.deepcopy(used), used:
+        np.testing.assert_array_equal(simulator.run(dense, record=True).traces["lif0"].current, expected)

@@ -9,6 +9,7 @@ from numba.extending import overload
 from neurodyn_exporters.lanes import HAS_AVX512, LANES, add_pairs, add_product, filled, inlined, load, store
 from neurodyn_exporters.layout import TILE_STEPS, Plan, Scratch, State
 from neurodyn_exporters.ops import Array
+from neurodyn_exporters.windows import WINDOWS_AT_ONCE
 
 
 def _shifted(total: Any, exponent: int) -> Any:
@@ -48,21 +49,58 @@ def event_list(state: State, row: int, source: Any, step: int) -> Any:
 
 
 @inlined
-def gather(plan: Plan, state: State, row: int, layer: Any, step: int, sums: Array) -> None:
-    """Add a layer's synaptic input at `step` to `sums[0]`. The caller clears what it takes from there."""
+def _list_number(state: State, row: int, source: Any, step: int) -> Any:
+    return np.uintp(row * state.event_counts.shape[1] + source.lists + (step & source.history_mask))
+
+
+@inlined
+def close_events(state: State, row: int, source: Any, step: int, end: int) -> None:
+    state.event_counts.flat[_list_number(state, row, source, step)] = end - event_list(
+        state, row, source, step
+    )
+
+
+@inlined
+def gather(plan: Plan, state: State, scratch: Scratch, row: int, layer: Any, step: int) -> None:
+    """Add a layer's synaptic input at `step` to `scratch.sums`, which the caller clears as it takes it."""
     for number in range(layer.first_group, layer.end_group):
         group = plan.groups[number]
         source, sent = plan.sources[group.source], step - group.delay
-        count = state.event_counts[row, source.lists + (sent & source.history_mask)]
+        count = state.event_counts.flat[_list_number(state, row, source, sent)]
         if sent >= 0 and count > 0:
-            first = event_list(state, row, source, sent)
+            start = event_list(state, row, source, sent)
+            first, end = np.uintp(start), np.uintp(start + count)
             if group.dense:
-                _deliver_dense(plan.weights, state, group, np.uintp(first), np.uintp(first + count), sums)
+                _deliver_dense(plan.weights, state, group, first, end, scratch.sums)
+                continue
+            if count < group.busy_from:
+                _deliver_linked(plan, state, group, first, end, scratch.partial)
             else:
-                _deliver_linked(plan, state, group, np.uintp(first), np.uintp(first + count), sums)
-                for slot in range(0, layer.width, LANES):
-                    _add(sums, slot, load(sums, sums.shape[1] + slot), group.exponent)
-                    store(sums, sums.shape[1] + slot, 0)
+                _spread_events(plan, state, scratch, source, group.bit, first, end)
+                _sum_windows(plan, group, scratch.sent, scratch.partial)
+            _close_up(group, scratch.partial, scratch.sums)
+            store(scratch.sums, layer.width, 0)
+
+
+@inlined
+def _close_up(group: Any, partial: Array, sums: Array) -> None:
+    """Move a group's padded runs into `sums`, in turns so that no vector overlaps the one before it."""
+    runs, length, stride, exponent = group.runs, group.run_length, group.stride, group.exponent
+    turns = (length + 2 * LANES - 2) // length if runs > 1 else 1
+    for turn in range(turns):
+        if length <= LANES:
+            for run in range(turn, runs, turns):
+                _move(partial, run * LANES, sums, run * length, exponent)
+        else:
+            for run in range(turn, runs, turns):
+                for offset in range(0, length, LANES):
+                    _move(partial, run * stride + offset, sums, run * length + offset, exponent)
+
+
+@inlined
+def _move(partial: Array, at: int, sums: Array, slot: int, exponent: int) -> None:
+    _add(sums, slot, load(partial, at), exponent)
+    store(partial, at, 0)
 
 
 @inlined
@@ -124,24 +162,91 @@ def _deliver_dense(weights: Array, state: State, group: Any, first: Any, end: An
 
 
 @inlined
-def _deliver_linked(plan: Plan, state: State, group: Any, first: Any, end: Any, sums: Array) -> None:
-    """Follow each event's links, adding to `sums[1]`."""
-    stride, bit, positions, channels = group.stride, group.bit, np.uint32(group.in_positions), group.channels
-    starts, origin, spare = group.starts, group.weights, sums.shape[1]
+def _deliver_linked(plan: Plan, state: State, group: Any, first: Any, end: Any, partial: Array) -> None:
+    """Follow each event's links."""
+    bit, positions, channels = group.bit, np.uint32(group.in_positions), group.channels
+    starts, origin, stride = group.starts, group.weights, group.stride
     for event in range(first, end):
         neuron = np.uint32(state.event_neurons.flat[event])
         value = _payload(state.event_values.flat[event], bit)
         channel = np.intp(neuron // positions) if channels > 1 else 0
         position = np.uintp(starts + np.intp(neuron) - channel * np.intp(positions))
-        for link in range(plan.link_starts[position], plan.link_starts[position + np.uintp(1)]):
-            target = spare + np.intp(plan.link_targets[link])
-            at = origin + np.intp(plan.link_weights[link]) + channel * stride
+        row = origin + channel * stride
+        for link in range(
+            np.uintp(plan.link_starts[position]), np.uintp(plan.link_starts[position + np.uintp(1)])
+        ):
+            target, at = np.intp(plan.link_targets[link]), row + np.intp(plan.link_weights[link])
             if stride == 1:
-                sums.flat[np.uintp(target)] += plan.weights[np.uintp(at)] * value
+                partial[np.uintp(target)] += plan.weights[np.uintp(at)] * value
             else:
-                for offset in range(0, stride, LANES):
-                    total = add_product(load(sums, target + offset), load(plan.weights, at + offset), value)
-                    store(sums, target + offset, total)
+                _add_link(partial, target, load(plan.weights, at), value)
+                for offset in range(LANES, stride, LANES):
+                    _add_link(partial, target + offset, load(plan.weights, at + offset), value)
+
+
+@inlined
+def _add_link(partial: Array, target: int, weights: Any, value: Any) -> None:
+    store(partial, target, add_product(load(partial, target), weights, value))
+
+
+@inlined
+def _spread_events(
+    plan: Plan, state: State, scratch: Scratch, source: Any, bit: int, first: Any, end: Any
+) -> None:
+    """Fill `scratch.sent`. An int16 goes in twice: to begin its own word, and to end the one before."""
+    for word in range(0, source.width + LANES, LANES):
+        store(scratch.sent, word, 0)
+    values = scratch.sent.view(plan.weights.dtype)
+    start, per_word = source.start, 4 // values.itemsize
+    for event in range(first, end):
+        at = per_word * np.intp(plan.slot_of[np.uintp(start + state.event_neurons.flat[event])])
+        value = _payload(state.event_values.flat[event], bit)
+        values[np.uintp(at + per_word)] = values[np.uintp(at + 1)] = value
+
+
+@inlined
+def _sum_windows(plan: Plan, group: Any, words: Array, partial: Array) -> None:
+    zero, stride, two_fours = filled(partial, 0), group.stride, WINDOWS_AT_ONCE > 4
+    for number in range(group.first_block, group.end_block):
+        block, window = plan.blocks[number], number * WINDOWS_AT_ONCE
+        corners, at = _four_indices(plan.corners, window), block.weights
+        further = _four_indices(plan.corners, window + WINDOWS_AT_ONCE - 4)
+        for offset in range(0, stride, LANES):
+            low = high = zero, zero, zero, zero
+            for term in range(np.uintp(block.first_term), np.uintp(block.end_term)):
+                lanes, word, at = load(plan.word_weights, at), np.uintp(plan.terms[term]), at + LANES
+                low = _add_term(low, lanes, words, corners, word)
+                if two_fours:
+                    high = _add_term(high, lanes, words, further, word)
+            _store_four(partial, _four_indices(plan.window_targets, window), offset, low)
+            if two_fours:
+                _store_four(partial, _four_indices(plan.window_targets, window + 4), offset, high)
+
+
+@inlined
+def _four_indices(indices: Array, first: int) -> Any:
+    return (
+        np.uintp(indices[np.uintp(first)]),
+        np.uintp(indices[np.uintp(first + 1)]),
+        np.uintp(indices[np.uintp(first + 2)]),
+        np.uintp(indices[np.uintp(first + 3)]),
+    )
+
+
+@inlined
+def _add_term(totals: Any, lanes: Any, words: Array, corners: Any, word: Any) -> Any:
+    return (
+        add_pairs(totals[0], lanes, words[corners[0] + word]),
+        add_pairs(totals[1], lanes, words[corners[1] + word]),
+        add_pairs(totals[2], lanes, words[corners[2] + word]),
+        add_pairs(totals[3], lanes, words[corners[3] + word]),
+    )
+
+
+@inlined
+def _store_four(partial: Array, targets: Any, offset: int, totals: Any) -> None:
+    for k in range(4):
+        store(partial, np.intp(targets[k]) + offset, totals[k])
 
 
 @inlined
@@ -157,7 +262,7 @@ def _add_words(totals: Any, weights: Any, word: Any) -> Any:
 @inlined
 def multiply_tile(plan: Plan, scratch: Scratch) -> None:
     """Add the effect of `scratch.frames` to `scratch.tile`, loading each weight once for all the frames."""
-    words, weights, tile = scratch.words, plan.tile_weights, scratch.tile
+    words, weights, tile = scratch.frames.view(scratch.tile.dtype), plan.word_weights, scratch.tile
     zero, row = filled(tile, 0), tile.shape[1]
     for group in plan.tiles:
         start, width, exponent, slot = group.start, group.width, group.exponent, 0

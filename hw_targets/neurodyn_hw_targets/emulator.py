@@ -2,14 +2,14 @@
 
 import math
 import warnings
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
 from neurodyn_exporters import delivery, engine
-from neurodyn_exporters.kernel_simulator import Job, KernelSimulator, Tally
+from neurodyn_exporters.engine import Job
+from neurodyn_exporters.kernel_simulator import KernelSimulator
 from neurodyn_exporters.lanes import (
     LANES,
     bits,
@@ -24,36 +24,76 @@ from neurodyn_exporters.lanes import (
     where,
 )
 from neurodyn_exporters.layout import (
+    CURRENT,
     FIRST_LAYER,
     INPUT_SOURCE,
+    OWN_PARAMETERS,
     TILE_STEPS,
+    VOLTAGE,
     Connection,
+    Layout,
     Plan,
+    Readout,
+    Scratch,
     State,
     lay_out,
     table,
 )
 from neurodyn_exporters.network import INPUT
 from neurodyn_exporters.ops import Array
-from neurodyn_exporters.simulator import Result, as_input, require_finite
-from neurodyn_hw_targets.host import decode
+from neurodyn_exporters.simulator import Result
 from neurodyn_hw_targets.program import Population, Program, require_program
 from neurodyn_hw_targets.target import ACTIVATION_SHIFT, DECAY_BITS, STATE_BITS, UNITY
 
 OVERFLOWS = ("accumulator", "current", "voltage", "payload")
-_SIGNALS = ("spikes", "current", "voltage")
+_KEEP_U, _KEEP_V, _THRESHOLD = range(OWN_PARAMETERS, OWN_PARAMETERS + 3 * LANES, LANES)
+_PAYLOAD = OVERFLOWS.index("payload")
 _HALF_RANGE = 1 << (STATE_BITS - 1)
 
 
 class _Chip(NamedTuple):
-    layers: Array
-    keep_u: Array
-    keep_v: Array
-    bias: Array
-    threshold: Array
+    kinds: Array
+    bias: Array  # apart from the other parameters, since it differs between the neurons of a channel
     input_scales: Array
-    input_range: Array
-    limits: Array  # largest accumulator, largest state, steps to drain
+    input_low: float
+    input_high: float
+    whole_numbers: bool
+    accumulator_limit: int
+    state_limit: int
+    drain_steps: int
+
+
+@kernel
+def _emulate(
+    plan: Plan, chip: _Chip, job: Job, state: State, scratch: Scratch, first: int, end: int, resume: int
+) -> bool:
+    open_loop = resume < 0
+    if not open_loop and engine.any_unfit(job.x, chip.whole_numbers, scratch.spare):
+        return True
+    (steps, batch, _), tiled, refused = job.x.shape, engine.wants_tiles(plan, job.x), False
+    for sample in range(first, end):
+        row = 0 if open_loop else sample
+        if resume <= 0:
+            engine.begin_sample(plan, state, scratch, row)
+        for t in range(steps + chip.drain_steps if open_loop else steps):
+            # Events are sent now and arrive in the next step. A tile is made in the step that it arrives.
+            step, sent = max(resume, 0) + t, t - 1 if tiled else t
+            tile_row = sent % TILE_STEPS if tiled and 0 <= sent < steps else -1
+            for ahead in range(min(TILE_STEPS, steps - sent) if tile_row == 0 else 0 if tiled else 1):
+                frame = (sent + ahead) * batch + sample if sent < steps else -1
+                refused |= _send_input(
+                    plan, chip, job, state, scratch, row, step, frame, ahead if tiled else -1
+                )
+            if tile_row == 0:
+                delivery.multiply_tile(plan, scratch)
+            for number in range(len(chip.kinds)):
+                layer = plan.sources[FIRST_LAYER + number]
+                shown = t - chip.kinds[number].depth if open_loop else t
+                delivery.gather(plan, state, scratch, row, layer, step)
+                _update(plan, chip, job, state, scratch, number, row, step, 0 <= shown < steps, tile_row)
+                if 0 <= shown < steps:
+                    engine.show(plan, state, job, row, layer, shown * batch + sample)
+    return refused
 
 
 class Emulator(KernelSimulator):
@@ -62,51 +102,31 @@ class Emulator(KernelSimulator):
     Results do not depend on the batch size or on `threads`.
     """
 
-    _dtype = np.int32
+    _kernel = _emulate
 
     def __init__(self, program: Program, *, threads: int | None = None) -> None:
         require_program(program)
         self.program, self.latency_steps = program, program.latency_steps
-        populations, target = program.populations, program.target
-        graded = {p.name for p in populations if p.payload_shift is not None}
-        connections = [
-            Connection(
-                g.source, g.target, g.wiring, 1 + g.delay_steps, g.target not in graded, g.exponent, g.bit
-            )
-            for g in program.groups
-        ]
-        undelayed = program.drain_steps > 0 and not any(
-            g.delay_steps for g in program.groups if g.source == INPUT
+        layout, form, target = _lay_out(program), program.input, program.target
+        chip = _Chip(
+            table(
+                "rule fires shift payload_limit depth keep_u keep_v",
+                [_describe(p) for p in program.populations],
+            ),
+            layout.spread({p.name: p.bias_mant << p.bias_exp for p in program.populations}, np.int32),
+            layout.spread({INPUT: form.scales}, np.float32),
+            float(form.low),
+            float(form.high),
+            bool(form.whole_numbers),
+            (1 << (int(target.accumulator_bits) - 1)) - 1,
+            (1 << (int(target.state_bits) - 1)) - 1,
+            int(program.drain_steps),
         )
-        tiled = undelayed and max(program.input.high, -program.input.low) < 1 << 15
-        sizes = {p.name: p.size for p in populations}
-        layout = lay_out(math.prod(program.input.shape), sizes, connections, np.int16, tiled)
-        widths = [(1 << (width - 1)) - 1 for width in (target.accumulator_bits, target.state_bits)]
-        self._chip = _Chip(
-            table("rule fires shift payload_limit depth signal", [self._describe(p) for p in populations]),
-            layout.spread({p.name: UNITY - 1 - p.du for p in populations}, np.int32),
-            layout.spread({p.name: UNITY - p.dv for p in populations}, np.int32),
-            layout.spread({p.name: p.bias_mant << p.bias_exp for p in populations}, np.int32),
-            layout.spread({p.name: p.vth << ACTIVATION_SHIFT for p in populations}, np.int32),
-            layout.spread({INPUT: program.input.scales}, np.float32),
-            np.array([program.input.low, program.input.high], np.float32),
-            np.array([*widths, program.drain_steps]),
-        )
-        super().__init__(layout, program.input.shape, program.output.population, threads)
-
-    def _describe(self, p: Population) -> tuple[int, ...]:
-        output = self.program.output
-        signal = _SIGNALS.index(output.signal) if p.name == output.population else -1
-        shift = -1 if p.payload_shift is None else p.payload_shift
-        return engine.RULES[p.reset], p.fires, shift, p.payload_limit, p.depth_steps, signal
+        super().__init__(layout, chip, form.shape, program.output.shape, threads)
 
     def run(self, x: npt.ArrayLike, *, record: bool = False) -> Result:
-        # The kernel counts NaN as clipped, which saves a pass over clean input.
-        x = as_input(x, self._input_shape, ("time", "batch"), check_finite=False)
-        result, counts = self._run(x, record)
-        (clipped, *_), *layers = np.sum(counts, axis=0).tolist()
-        if clipped:
-            require_finite(x)
+        output, traces, spike_counts, counts = self._run(x, record)
+        (clipped, *_), *layers = sum(counts[1:], counts[0]).tolist()
         overflows = {
             name: {kind: count for kind, count in zip(OVERFLOWS, layer, strict=True) if count}
             for name, layer in zip(self._layers, layers, strict=True)
@@ -119,76 +139,97 @@ class Emulator(KernelSimulator):
                 else f"{clipped} inputs were clipped"
             )
             warnings.warn(f"{what}; compile with calibration data", stacklevel=2)
-        return replace(result, clipped_inputs=clipped, overflows=overflows)
+        return Result(output, traces, spike_counts, clipped, overflows)
 
-    def _advance(self, job: Job, state: State, tally: Tally, first: int, end: int, step: int) -> None:
-        self.program.input.require_sendable(job.x[:, first:end])
-        _emulate(self._layout.plan, self._chip, job, state, tally, first, end, step)
+    def _refuse(self, x: Array) -> None:
+        super()._refuse(x)
+        self.program.input.require_sendable(x)
 
     def _extra(self) -> Array:
         """Clipped inputs in the first row, then each layer's overflows."""
         return np.zeros((1 + len(self._layers), len(OVERFLOWS)), np.int64)
 
-    def _decode(self, signal: Array) -> Array:
-        return decode(self.program.output, signal)
+
+def _lay_out(program: Program) -> Layout:
+    graded = {p.name: p.payload_limit for p in program.populations if p.payload_shift is not None}
+    largest = graded | {INPUT: max(program.input.high, -program.input.low)}
+    connections = [
+        Connection(
+            g.source,
+            g.target,
+            g.wiring,
+            1 + g.delay_steps,
+            g.target not in graded,
+            g.exponent,
+            g.bit,
+            narrow=g.bit is not None or largest.get(g.source, 1) < 1 << 15,
+        )
+        for g in program.groups
+    ]
+    layers = {p.name: (*_kept(p), np.full(p.size, p.vth << ACTIVATION_SHIFT)) for p in program.populations}
+    readout = Readout(program.output.population, program.output.signal, program.output.gain)
+    undelayed = program.drain_steps > 0 and not any(
+        g.delay_steps for g in program.groups if g.source == INPUT
+    )
+    return lay_out(math.prod(program.input.shape), layers, connections, readout, np.int16, undelayed)
 
 
-@kernel
-def _emulate(
-    plan: Plan, chip: _Chip, job: Job, state: State, tally: Tally, first: int, end: int, resume: int
-) -> None:
-    steps, batch, _ = job.x.shape
-    open_loop = resume < 0
-    for sample in range(first, end):
-        row = 0 if open_loop else sample
-        if resume <= 0:
-            engine.begin_sample(plan, state, tally.scratch, row)
-        for t in range(steps + chip.limits[2] if open_loop else steps):
-            # Events are sent now and arrive in the next step. A tile is made in the step that it arrives.
-            step, sent = max(resume, 0) + t, t - 1 if job.tiled else t
-            tile_row = sent % TILE_STEPS if job.tiled and 0 <= sent < steps else -1
-            for ahead in range(min(TILE_STEPS, steps - sent) if tile_row == 0 else 0 if job.tiled else 1):
-                frame = (sent + ahead) * batch + sample if sent < steps else -1
-                _send_input(plan, chip, job, state, tally, row, step, frame, ahead)
-            if tile_row == 0:
-                delivery.multiply_tile(plan, tally.scratch)
-            for number in range(len(chip.layers)):
-                shown = t - chip.layers[number].depth if open_loop else t
-                frame = shown * batch + sample if 0 <= shown < steps else -1
-                _update(plan, chip, job, state, tally, number, row, step, frame, tile_row)
+def _kept(p: Population) -> tuple[Array, Array]:
+    """The 4096ths of u and of v that a step keeps."""
+    return UNITY - 1 - p.du, UNITY - p.dv
+
+
+def _describe(p: Population) -> tuple[int, ...]:
+    shift = -1 if p.payload_shift is None else p.payload_shift
+    shared = (keep[0] if (keep == keep[0]).all() else -1 for keep in _kept(p))
+    return engine.RULES[p.reset], p.fires, shift, p.payload_limit, p.depth_steps, *shared
 
 
 @inlined
 def _send_input(
-    plan: Plan, chip: _Chip, job: Job, state: State, tally: Tally, row: int, step: int, frame: int, ahead: int
-) -> None:
-    """`host.encode`, fused with the search for events. A negative `frame` sends nothing."""
+    plan: Plan,
+    chip: _Chip,
+    job: Job,
+    state: State,
+    scratch: Scratch,
+    row: int,
+    step: int,
+    frame: int,
+    tile_row: int,
+) -> bool:
+    """`host.encode`, fused with the search for events, or into a row of the tile if one is given.
+
+    A negative `frame` sends nothing. Says whether the frame is unfit.
+    """
     source, inputs, clipped = plan.sources[INPUT_SOURCE], job.x.shape[2], 0
-    low, high = chip.input_range[0], chip.input_range[1]
-    tail = delivery.event_list(state, row, source, step)
+    low, high = filled(job.x, chip.input_low), filled(job.x, chip.input_high)
+    tail, unfit = delivery.event_list(state, row, source, step), filled(job.x, 0) != 0
     for slot in range(0, inputs if frame >= 0 else 0, LANES):
-        values = rounded(
-            engine.input_lanes(job.x, frame * inputs + slot, inputs - slot, tally.scratch.spare)
-            * load(chip.input_scales, slot)
-        )
+        given = engine.input_lanes(job.x, frame * inputs + slot, inputs - slot, scratch.spare)
+        unfit = unfit | engine.unfit(given, chip.whole_numbers)
+        values = rounded(given * load(chip.input_scales, slot))
         outside = bits((values < low) | (values > high))
         if outside:
             clipped += count_ones(outside)
-            values = where(
-                values > high, filled(job.x, high), where(values < low, filled(job.x, low), values)
-            )
-        if job.tiled:
-            store(tally.scratch.frames, ahead * source.width + slot, to_ints(values))
+            values = where(values > high, high, where(values < low, low, values))
+        if tile_row >= 0:
+            store(scratch.frames, tile_row * scratch.frames.shape[1] + slot, to_ints(values))
         else:
             tail = engine.emit(plan, state, tail, slot, to_ints(values))
-    engine.close_events(state, row, source, step, tail)
-    tally.extra[0, 0] += clipped
+    delivery.close_events(state, row, source, step, tail)
+    job.extra[0, 0] += clipped
+    return bool(bits(unfit))
 
 
 @inlined
-def _decay(value: Any, keep: Any) -> Any:
-    """value * keep / 4096, truncated toward zero. The product is split so that it stays within 32 bits."""
+def _decay(value: Any, keep: Any, shared: int) -> Any:
+    """value * keep / 4096, truncated toward zero. The product is split so that it stays within 32 bits.
+
+    `shared` is the whole layer's `keep`, or -1. Most layers keep all or next to nothing of one register.
+    """
     toward_zero = (value >> 31) & (UNITY - 1)
+    if not shared & (UNITY - 2):
+        return value if shared == UNITY else (value + toward_zero) >> DECAY_BITS if shared else value & 0
     return (value >> DECAY_BITS) * keep + (((value & (UNITY - 1)) * keep + toward_zero) >> DECAY_BITS)
 
 
@@ -215,56 +256,57 @@ def _update(
     chip: _Chip,
     job: Job,
     state: State,
-    tally: Tally,
+    scratch: Scratch,
     number: int,
     row: int,
     step: int,
-    frame: int,
+    counted: bool,
     tile_row: int,
 ) -> None:
-    """Advance one population. Steps with a negative `frame` are neither counted nor shown."""
-    layer, kind = plan.sources[FIRST_LAYER + number], chip.layers[number]
-    rule, fires, shift, signal, start = kind.rule, kind.fires, kind.shift, kind.signal, layer.start
-    accumulator_limit, state_limit, payload_limit = chip.limits[0], chip.limits[1], kind.payload_limit
-    biased, zero = step >= layer.constant_from, filled(state.spikes, 0)
-    delivery.gather(plan, state, row, layer, step, tally.scratch.sums)
-    tail = delivery.event_list(state, row, layer, step)
+    """Advance one population. Its spikes and overflows add to the totals only if the step is `counted`."""
+    layer, kind = plan.sources[FIRST_LAYER + number], chip.kinds[number]
+    rule, fires, shift, payload_limit, start = (
+        kind.rule,
+        kind.fires,
+        kind.shift,
+        kind.payload_limit,
+        layer.start,
+    )
+    biased, tile = step >= layer.constant_from, engine.tile_of(scratch, layer, tile_row)
+    tail, zero = delivery.event_list(state, row, layer, step), filled(job.spikes, 0)
+    keep_u, keep_v = kind.keep_u, kind.keep_v
     for offset in range(0, layer.width, LANES):
         slot = start + offset
-        at = row * state.voltage.shape[1] + slot
-        drive = engine.take_drive(plan, state, tally.scratch, slot, offset, at, tile_row, biased)
-        old, threshold, bias = load(state.voltage, at), load(chip.threshold, slot), load(chip.bias, slot)
-        current = _decay(load(state.current, at), load(chip.keep_u, slot)) + (drive << ACTIVATION_SHIFT)
-        decayed = _decay(old, load(chip.keep_v, slot))
+        at, block = engine.locate(plan, state, row, slot)
+        drive = engine.take_drive(plan, state, scratch, offset, at, block, tile, biased)
+        old, threshold = load(state.registers, at + VOLTAGE), load(plan.parameters, block + _THRESHOLD)
+        kept = _decay(load(state.registers, at + CURRENT), load(plan.parameters, block + _KEEP_U), keep_u)
+        current, bias = kept + (drive << ACTIVATION_SHIFT), load(chip.bias, slot)
+        decayed = _decay(old, load(plan.parameters, block + _KEEP_V), keep_v)
         peak = engine.integrate(rule, old, decayed, current + bias, threshold)
-        wide = bits((drive > accumulator_limit) | (drive < -accumulator_limit - 1))
-        wrapped, saturated, clipped = _beyond(current, state_limit), _beyond(peak, state_limit), 0
-        if wrapped | saturated:
-            current = _wrap(current)
-            peak = engine.integrate(rule, old, decayed, current + bias, threshold)
-            saturated, peak = _beyond(peak, state_limit), _clip(peak, _HALF_RANGE - 1)
-        voltage = engine.after_spike(rule, old, peak, threshold, zero)
-        spikes = sent = where(peak > threshold, zero + 1, 0)
-        if not fires:
-            saturated |= bits(peak > threshold)
+        if _may_overflow(chip, drive, current, peak) or not fires:
+            wide = bits((drive > chip.accumulator_limit) | (drive < -chip.accumulator_limit - 1))
+            wrapped, saturated = _beyond(current, chip.state_limit), _beyond(peak, chip.state_limit)
+            if wrapped | saturated:
+                current = _wrap(current)
+                peak = engine.integrate(rule, old, decayed, current + bias, threshold)
+                saturated, peak = _beyond(peak, chip.state_limit), _clip(peak, _HALF_RANGE - 1)
+            saturated |= 0 if fires else bits(peak > threshold)
+            for column, lanes in enumerate((wide, wrapped, saturated)):
+                job.extra[1 + number, column] += counted * count_ones(lanes)
+        voltage, fired = engine.after_spike(rule, old, peak, threshold, zero), peak > threshold
+        engine.keep(state, at, where(fired, zero + 1, 0), current, voltage)
+        store(job.spikes, slot, load(job.spikes, slot) + where(fired, zero + counted, 0))
         if shift >= 0:
-            clipped, sent = _beyond(voltage >> shift, payload_limit), _clip(voltage >> shift, payload_limit)
-        store(state.spikes, at, spikes)
-        store(state.current, at, current)
-        store(state.voltage, at, voltage)
-        tail = engine.emit(plan, state, tail, slot, sent)
-        if frame >= 0:
-            store(tally.spikes, slot, load(tally.spikes, slot) + spikes)
-            engine.record(job.traces, frame, slot, spikes, current, voltage)
-            if signal >= 0:
-                shown = spikes if signal == 0 else current if signal == 1 else voltage
-                store(job.output, frame * job.output.shape[2] + offset, shown)
-            if wide | wrapped | saturated | clipped:
-                _count_overflows(tally.extra, 1 + number, (wide, wrapped, saturated, clipped))
-    engine.close_events(state, row, layer, step, tail)
+            tail = engine.emit(plan, state, tail, slot, _clip(voltage >> shift, payload_limit))
+            job.extra[1 + number, _PAYLOAD] += counted * count_ones(_beyond(voltage >> shift, payload_limit))
+    if shift < 0:
+        tail = engine.emit_spikes(plan, state, tail, row, layer)
+    delivery.close_events(state, row, layer, step, tail)
 
 
 @inlined
-def _count_overflows(counts: Array, row: int, masks: Any) -> None:
-    for kind in range(len(masks)):
-        counts[row, kind] += count_ones(masks[kind])
+def _may_overflow(chip: _Chip, drive: Any, current: Any, peak: Any) -> Any:
+    """One test for the three widths, whose limits are each a power of two less one."""
+    states = (engine.magnitude(current) | engine.magnitude(peak)) & ~chip.state_limit
+    return bits(states | (engine.magnitude(drive) & ~chip.accumulator_limit) != 0)
