@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import neurodyn as nd
-from neurodyn.tasks.xor import Stream, xor
+from neurodyn import xor
+from neurodyn.tasks.xor import Stream
 
 
 @pytest.fixture(scope="module")

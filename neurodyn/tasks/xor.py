@@ -89,7 +89,8 @@ class Stream:
         window = max(2, before_cue - 1)
         first = rng.integers(window, size=self.trials)
         second = (first + rng.integers(1, window, size=self.trials)) % window
-        return np.stack([first, second]) + rng.integers(before_cue - window + 1, size=self.trials)
+        window_start = rng.integers(before_cue - window + 1, size=self.trials)
+        return np.stack([window_start + first, window_start + second])
 
 
 def xor(seed: int = 0, duration: int = DEFAULT_DURATION, cues: int | None = None) -> Classification:

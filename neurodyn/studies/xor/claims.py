@@ -64,12 +64,17 @@ def trend(
     return estimate(pd.Series(np.polyfit((x - x.min()) / np.ptp(x), table.to_numpy().T, degree)[0]))
 
 
+def _nonzero(change: Estimate) -> bool:
+    return change.above(0) or change.below(0)
+
+
 def judge_fall(change: Estimate, curvature: Estimate) -> tuple[Verdict, str]:
     if not change.count:
         return Verdict.NOT_TESTED, ""
     if change.below(0):
-        curved = curvature.above(0) or curvature.below(0)
-        return (Verdict.PARTLY, "It falls, but not linearly.") if curved else (Verdict.REPRODUCED, "")
+        if _nonzero(curvature):
+            return Verdict.PARTLY, "It falls, but not linearly."
+        return Verdict.REPRODUCED, "" if change.below(-NEGLIGIBLE) else f"The fall may be under {NEGLIGIBLE}."
     if change.above(0):
         return Verdict.NOT_REPRODUCED, "It rises."
     if change.above(-NEGLIGIBLE):
@@ -106,12 +111,16 @@ def _falls(results: Results, levels: Levels, statement: str) -> Claim:
 
 
 def _duration(results: Results, fixed_count: Levels, fixed_rate: Levels) -> Claim:
+    change = trend(results, fixed_count)
+    verdict = judge_absence(change, NEGLIGIBLE)
+    borderline = verdict == Verdict.INCONCLUSIVE and _nonzero(change)
     return Claim(
         statement="3. The duration has no obvious effect on the gap",
         published="from T = 500 up, with 200 cues",
         ours=f"at a fixed count of cues, {_changes(results, fixed_count)}",
         control=f"at a fixed rate, where the samples grow with T, by {trend(results, fixed_rate):+.3f}",
-        verdict=judge_absence(trend(results, fixed_count), NEGLIGIBLE),
+        verdict=verdict,
+        reason=f"There is an effect, which may be over or under {NEGLIGIBLE}." if borderline else "",
     )
 
 

@@ -24,9 +24,9 @@ METHOD = Section(
         "A stream of T steps is cut into trials, each with one or two signed pulses and then a cue. The "
         "answer is null for one pulse, and otherwise whether the signs are equal, so always answering null "
         "has an error of 0.5. The first 80% of the trials train and the rest test. That leaves 40 test "
-        "trials of 200, so the gap is also measured on fresh trials from outside the stream, with the same "
-        "mean and less noise.",
-        "The task has few distinct inputs: 94 for trials of 10 steps, 8 for 5 steps and 284 for 15. Most "
+        "trials of 200, so the gap is also measured on fresh trials from outside the stream, which is less "
+        "noisy.",
+        "The task has few distinct inputs: 94 for trials of 10 steps, 8 for 5 steps and 284 for 15. Many "
         "test trials repeat a training one, so the gap has to vanish as the samples grow, whatever the "
         "network. At a fixed count of cues, a longer T has longer delays and more distinct inputs.",
         "The neurons are SRM with exponential kernels, a decay of 0.9 and no biases. The complexity is "
