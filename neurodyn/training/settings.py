@@ -105,10 +105,10 @@ class PPOSettings:
     updates: int = 500
     rollout_steps: int = 2048
     epochs: int = 10
-    learning_rate: float = 1e-3
-    critic_learning_rate: float = 1e-3
+    learning_rate: float = 4e-3
+    critic_learning_rate: float = 3e-3
     linear_decay: bool = True
-    discount: float = 0.99
+    discount: float = 0.995
     gae_lambda: float = 0.95
     clip: float = 0.2
     entropy_weight: float = 0.01
