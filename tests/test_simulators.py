@@ -1,6 +1,7 @@
 """The float simulator and the emulator, against hand calculation and recordings from a chip."""
 
 import copy
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -192,3 +193,18 @@ def test_a_used_or_copied_simulator_is_as_good_as_new(make, steps):
     dense.flags.writeable = False
     for simulator in copy.deepcopy(used), used:
         np.testing.assert_array_equal(simulator.run(dense, record=True).traces["lif0"].current, expected)
+
+
+@pytest.mark.parametrize("make", [nd.Reference, emulated])
+def test_a_run_holds_nothing_for_each_sample_but_its_output(make):
+    def extra_bytes(samples):
+        x = spikes((20, samples, 100))
+        tracemalloc.start()
+        output = simulator.run(x).output
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak - output.nbytes
+
+    simulator = make(mlp(100, 200, 10), threads=1)
+    simulator.run(spikes((1, 1, 100)))
+    assert extra_bytes(1000) < 1.5 * extra_bytes(10)
