@@ -128,6 +128,8 @@ class PPOSettings:
         require_number(self, "critic_learning_rate", "clip", "reward_scale", above=0)
         require_between(self, "gae_lambda", high=1)
         require_between(self, "entropy_weight")
+        if not (isinstance(self.critic_hidden, tuple) and self.critic_hidden):
+            raise InputError(f"critic_hidden must be widths such as (64, 64), not {self.critic_hidden!r}")
         _require_policy_settings(self)
 
 

@@ -1,0 +1,143 @@
+"""`rl-leak`: its settings, its grid and one trial."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from torch import nn
+
+from neurodyn.rl.loop import make_learner
+from neurodyn.studies.rl import agents
+from neurodyn.studies.rl.protocols import EQUAL, FIRST_SUCCESS, Protocol, train
+from neurodyn.studies.rl.scoring import FLOAT, SUCCESS, Scorer
+from neurodyn.studies.study import Data, Outcome, Row, Trial, grid
+from neurodyn.studies.targets import prepared_target, target_data
+from neurodyn.training.settings import PolicySettings, PPOSettings, ReinforceSettings
+from neurodyn.validation import require_between, require_count
+
+CARTPOLE, LANDER = "cartpole", "lunarlander"
+LSTM_GRADIENT_MOVES = 64  # under PPO. Every other gradient is cut at each step
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The defaults are the protocol of the paper's released code, but for `lander_max_steps`.
+
+    Attributes:
+        seeds: On CartPole. LunarLander takes the first `lander_seeds` of them.
+        extra_beta: The leak of the two agents beyond the paper. The learned leaks start there.
+        cartpole_steps, lander_steps: The control's equal budgets of environment steps.
+        cartpole_max_steps, lander_max_steps: Where the paper's protocol is cut short.
+        test_episodes: Scored at each difficulty.
+        lava: Whether the first seed's spiking agents also play in Lava.
+    """
+
+    seeds: int = 5
+    lander_seeds: int = 3
+    environments: tuple[Literal["cartpole", "lunarlander"], ...] = ("cartpole", "lunarlander")
+    betas: tuple[float, ...] = (0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
+    extra_beta: float = 0.5
+    hidden: int = 256
+    cartpole_steps: int = 400_000
+    cartpole_max_steps: int = 1_200_000
+    lander_steps: int = 600_000
+    lander_max_steps: int = 1_000_000
+    test_episodes: int = 100
+    target: str = "loihi2"
+    lava: bool = True
+
+    def __post_init__(self) -> None:
+        require_count(self, "lander_seeds", "hidden", "test_episodes")
+        require_count(self, "cartpole_steps", "cartpole_max_steps", "lander_steps", "lander_max_steps")
+        require_between(self, "extra_beta", high=1)
+
+
+QUICK = Settings(
+    seeds=2,
+    lander_seeds=1,
+    betas=(0.5, 0.9),
+    hidden=64,
+    cartpole_steps=20_000,
+    cartpole_max_steps=20_000,
+    lander_steps=10_000,
+    lander_max_steps=10_000,
+    test_episodes=5,
+    lava=False,
+)
+GRID_SETTINGS = ("lander_seeds", "environments", "betas", "extra_beta")
+
+
+def prepare(settings: Settings) -> Data:
+    return target_data(settings.target)
+
+
+def trials(settings: Settings) -> list[Trial]:
+    chosen = []
+    for environment in settings.environments:
+        seeds = settings.seeds if environment == CARTPOLE else min(settings.seeds, settings.lander_seeds)
+        rule = [agents.LINEAR_RULE] * (environment == CARTPOLE)
+        for names, betas, cost in (
+            ([agents.LSTM], [None], 3),
+            ([agents.LEAKY, agents.RLEAKY], settings.betas, 1),
+            ([agents.LEARNED, agents.LATE], [settings.extra_beta], 1),
+            ([agents.MLP, *rule], [None], 1),
+        ):
+            scale = 1 if environment == CARTPOLE else 8
+            chosen += grid(seeds, cost=scale * cost, environment=[environment], agent=names, beta=betas)
+    return chosen
+
+
+def training_settings(environment: str, agent: str, hidden: int, seed: int) -> PolicySettings:
+    shared: dict[str, Any] = {"seed": seed, "latency_steps": None if agent == agents.LATE else 0}
+    if environment == CARTPOLE:
+        return ReinforceSettings(episodes=1, learning_rate=5e-4, gradient_moves=1, **shared)
+    return PPOSettings(
+        rollout_steps=1024 if agent in (agents.LSTM, agents.RLEAKY) else 2048,
+        learning_rate=3e-4,
+        critic_learning_rate=1e-3,
+        linear_decay=False,
+        discount=0.99,
+        reward_scale=1.0,
+        critic_hidden=(hidden, hidden),
+        gradient_moves=LSTM_GRADIENT_MOVES if agent == agents.LSTM else 1,
+        **shared,
+    )
+
+
+def _protocols(settings: Settings, environment: str, agent: str) -> dict[str, Protocol]:
+    if environment == CARTPOLE:
+        episodes = 3000 if agent in (agents.MLP, agents.LSTM) else 6000
+        own = Protocol(episodes=episodes, steps=settings.cartpole_max_steps, check_every=50, patience=1000)
+        equal = Protocol(steps=settings.cartpole_steps)
+    else:
+        own = Protocol(episodes=15_000, steps=settings.lander_max_steps, check_every=200, patience=2000)
+        equal = Protocol(steps=settings.lander_steps)
+    own.threshold = SUCCESS[environment]
+    return {FIRST_SUCCESS: own, EQUAL: equal}
+
+
+def run_trial(settings: Settings, trial: Trial, data: Data) -> Outcome:
+    environment, agent = trial["environment"], trial["agent"]
+    if agent == agents.LINEAR_RULE:
+        scorer = Scorer(agents.raw_task(environment, trial.seed), settings.test_episodes)
+        return Outcome(scorer.rows(agents.LinearRule(), FLOAT))
+    model, task = agents.leak_agent(agent, environment, trial["beta"], settings.hidden, trial.seed)
+    with make_learner(
+        model, task, training_settings(environment, agent, settings.hidden, trial.seed)
+    ) as learner:
+        snapshots, curves = train(learner, _protocols(settings, environment, agent))
+    scorer, target = Scorer(task, settings.test_episodes), prepared_target(settings.target, data)
+    rows: list[Row] = []
+    for snapshot in snapshots:
+        model.load_state_dict(snapshot.weights)
+        in_lava = settings.lava and trial.seed == 0 and snapshot.columns["protocol"] == FIRST_SUCCESS
+        columns = snapshot.columns | (_learned_leaks(model) if agent == agents.LEARNED else {})
+        rows += [{**columns, **row} for row in scorer.everywhere(model, target, in_lava)]
+    return Outcome(rows, curves)
+
+
+def _learned_leaks(model: nn.Module) -> dict[str, float]:
+    leaks = np.concatenate(
+        [value.numpy() for name, value in model.state_dict().items() if name.endswith("beta")]
+    )
+    return {"leak_mean": float(leaks.mean()), "leak_std": float(leaks.std())}
