@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
+PEERS := $(VENV)/.peers
 
 .PHONY: demo test lint benchmark
 
@@ -17,11 +18,15 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: $(READY)
-	$(BIN)/python tests/benchmarks/training.py
-	$(BIN)/python tests/benchmarks/cross_encoding.py
-	$(BIN)/python tests/benchmarks/simulators.py
-	$(BIN)/python tests/benchmarks/deployment.py
+# For one section: make benchmark ARGS="training --threads 2"
+benchmark: $(PEERS)
+	$(BIN)/python tests/benchmarks/run.py $(ARGS)
+
+# SpikingJelly's own requirements would bring torchvision and torchaudio, which its neurons do not use.
+$(PEERS): $(READY)
+	$(BIN)/pip install --quiet --constraint constraints.txt "loguru<1" tqdm
+	$(BIN)/pip install --quiet --no-deps spikingjelly==2.0.0
+	touch $@
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

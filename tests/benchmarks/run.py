@@ -21,6 +21,7 @@ SECTIONS = {
     "control": (1,),
     "simulators": (1, 2),
     "deployment": (1,),
+    "accuracy": (1,),
 }
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
 
