@@ -1,68 +1,40 @@
-"""What fixed point costs, and compiling at scale: `python tests/benchmarks/deployment.py [PART ...]`.
+"""From a model to a report: `python tests/benchmarks/deployment.py [PART ...]`.
 
-The parts are digits, cartpole, mnist, braille and million. mnist and braille need NEURODYN_REFERENCE_DATA.
+The parts are compiling, scaling, reports and commands.
 """
 
-import os
-import resource
+import subprocess
 import sys
-import time
+import tempfile
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from parts import run_parts
+from simulators import HEADLINE, awake, fastest, large, max_pooled, prepared, wall_seconds, wide
+from timing import Row, peak_megabytes, print_timings
+from training_cases import dense, recurrent
 
 import neurodyn as nd
 from neurodyn_exporters.network import INPUT, Edge, Node
 from neurodyn_exporters.ops import Conv, Neuron
 
-SEEDS = range(5)
-FOUR_BITS = nd.get_target("loihi2").with_bits(weight=4)
-DATA = Path(os.environ.get("NEURODYN_REFERENCE_DATA", "no reference data"))
+MAX_GROWTH = 12
 
 
-def trained(source, on):
-    """A row per seed: each target's score, then with 4-bit weights before and after fine-tuning."""
-    rows = []
-    for seed in SEEDS:
-        run = nd.train(source, seed=seed)
-        report = nd.check(run, on=on)
-        assert report.passed, report
-        row = {name: report.scores[name] for name in report.scores}
-        row["equal decisions"] = report.details[0].comparison.equal_decisions
-        row["loihi1"] = nd.check(run, on="fixed", target="loihi1").scores["fixed"]
-        row["4 bits"] = nd.check(run, on="fixed", target=FOUR_BITS).scores["fixed"]
-        nd.finetune(run, target=FOUR_BITS)
-        row["fine-tuned"] = nd.check(run, on="fixed", target=FOUR_BITS).scores["fixed"]
-        rows.append(row)
-    for name in rows[0]:
-        values = [row[name] for row in rows]
-        print(
-            f"  {name:16} mean {np.mean(values):.4f}  by seed",
-            *(f"{value:.4f}" for value in values),
-            flush=True,
-        )
+def timed(work, job, **options):
+    return Row(work, *fastest(job, rounds=2), peak_mb=peak_megabytes(job), **options)
 
 
-def braille():
-    network = nd.load(DATA / "nir/braille_noDelay_bias_zero.nir")
-    calibration, x = (
-        np.random.default_rng(seed).random((256, n, 12)) < 0.1 for seed, n in enumerate((64, 2000))
-    )
-    expected = nd.Reference(network).run(x).output.sum(axis=0)
-    for name, program in {
-        "calibrated": nd.compile(network, calibration=calibration),
-        "one group": nd.compile(network, nd.get_target("loihi2").with_bits(weight=8), calibration),
-        "uncalibrated": nd.compile(network),
-    }.items():
-        found = nd.Emulator(program).run(x).output.sum(axis=0)
-        error, equal = (
-            np.abs(found - expected).sum() / expected.sum(),
-            (found.argmax(1) == expected.argmax(1)).mean(),
-        )
-        print(f"  {name:16} spike-count error {error:.2%}, equal decisions {equal:.1%}")
+def timed_once(work, job):
+    """For work that takes seconds, once the kernels are warm."""
+    peaks = []
+    seconds = wall_seconds(lambda: peaks.append(peak_megabytes(job)))
+    return Row(work, seconds, peak_mb=peaks[0])
 
 
-def million():
+def million_neurons():
     """Four 3 x 3 convolutions of 16 channels over 128 x 128 pixels."""
     rng, nodes, source, channels = np.random.default_rng(0), [], INPUT, 2
     for k in range(4):
@@ -73,36 +45,95 @@ def million():
             Node(f"lif{k}", Neuron(0.9, 1, "subtract"), (Edge(f"conv{k}"),)),
         ]
         source, channels = f"lif{k}", 16
-    network = nd.Network((2, 128, 128), tuple(nodes), source)
-    for name, calibration in {
-        "calibrated": rng.random((20, 4, 2, 128, 128)) < 0.05,
-        "uncalibrated": None,
+    return nd.Network((2, 128, 128), tuple(nodes), source), rng.random((20, 4, 2, 128, 128)) < 0.05
+
+
+def compiling():
+    exports, compiles = [], []
+    for case, timer in (
+        (HEADLINE, timed),
+        (large(steps=100, batch=64, density=0.05), timed),
+        (dense((192, 128, 10), recurrent, steps=30, batch=256), timed),
+        (max_pooled(steps=25, batch=32, density=0.2), timed),
+        (dense((784, 2000, 2000, 10), steps=25, batch=256, density=0.1), timed_once),
+    ):
+        model, x = awake(case)
+        exports.append(timer(case.network, partial(nd.export, model, x[0])))
+        compiles.append(timer(case.name, partial(nd.compile, nd.export(model, x[0]), calibration=x)))
+    network, x = million_neurons()
+    compiles.append(
+        timed_once(
+            "4 x 16C3, 1,048,576 neurons, 20 steps, batch 4", partial(nd.compile, network, calibration=x)
+        )
+    )
+    print_timings("`nd.export`, with its replay:", exports)
+    print_timings("`nd.compile`, with calibration and the fit to cores:", compiles)
+
+
+def stages(case):
+    _, x, network, program = prepared(case)
+    return {
+        "`nd.Emulator`": partial(nd.Emulator(program).run, x),
+        "`nd.Reference`": partial(nd.Reference(network).run, x),
+        "`nd.Onnx`": partial(nd.Onnx(network, threads=1).run, x),
+        "`nd.compile`": partial(nd.compile, network, calibration=x),
+    }
+
+
+def scaling():
+    base, rows = wide(steps=30, batch=64), []
+    smaller = stages(base)
+    for what, case in {
+        "samples": replace(base, batch=640),
+        "steps": replace(base, steps=300),
+        "synapses": dense((608, 405, 405, 32), steps=30, batch=64),
     }.items():
-        start = time.perf_counter()
-        program = nd.compile(network, calibration=calibration)
-        neurons, cores = sum(p.size for p in program.populations), program.fit.cores
-        seconds, peak_gb = (
-            time.perf_counter() - start,
-            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
-        )
-        print(
-            f"  {name:16} {neurons:,} neurons on {cores:,} cores: {seconds:.1f} s, {peak_gb:.2f} "
-            "GB at the peak"
-        )
+        for name, job in stages(case).items():
+            before, after = fastest(smaller[name], job)
+            notes = {"Growth": f"{after / before:.1f}x"}
+            rows.append(Row(f"{name}, {what}", after, limit_seconds=MAX_GROWTH * before, notes=notes))
+    print_timings(f"Ten times the samples, steps or synapses of {base.name}:", rows)
 
 
-PARTS = {
-    "million": million,
-    "digits": lambda: trained("digits", "float,fixed"),
-    "cartpole": lambda: trained("cartpole", "float,fixed,lava"),
-    "mnist": lambda: trained(DATA / "mnist_5k.csv.gz", "float,fixed"),
-    "braille": braille,
-}
+def labelled(samples):
+    """A network, and samples-first spikes with the classes that it gives them."""
+    model, x = awake(wide(steps=30, batch=samples, density=0.05))
+    network = nd.export(model, x[0])
+    return network, x.swapaxes(0, 1), nd.Reference(network).run(x).output.sum(axis=0).argmax(axis=1)
+
+
+def reports():
+    network, x, y = labelled(10_000)
+    rows = []
+    for samples in 1000, 10_000:
+        task = nd.Classification(x[:samples], y[:samples], calibration=x[:64])
+        check = partial(nd.check, network, task, on="float,fixed")
+        rows.append(timed(f"`nd.check` in float and fixed point, {samples:,} samples", check))
+    rows.append(timed("The report's page", check().to_html))
+    print_timings("Reports on 192-128-128-10, 30 steps:", rows)
+
+
+def commands():
+    def command(work, *arguments, limit_seconds):
+        def run():  # a failed check exits with 1, and takes as long
+            done = subprocess.run([program, *arguments], cwd=folder, capture_output=True, text=True)
+            assert done.returncode in (0, 1), done.stderr
+            assert "Traceback" not in done.stderr, done.stderr
+
+        return Row(work, wall_seconds(run, repeat=3), limit_seconds=limit_seconds)
+
+    program, (network, x, y) = Path(sys.executable).with_name("neurodyn"), labelled(100)
+    with tempfile.TemporaryDirectory() as folder:
+        network.save(Path(folder, "net.nir"))
+        np.savez(Path(folder, "data.npz"), x=x, y=y)
+        check = "check", "net.nir", "--data", "data.npz"
+        rows = [
+            command("`neurodyn --help`", "--help", limit_seconds=0.3),
+            command("`neurodyn check`, on float and fixed", *check, "--on", "float,fixed", limit_seconds=3),
+            command("`neurodyn check`, on Lava too", *check, limit_seconds=3),
+        ]
+    print_timings("From the shell, with kernels cached. The check is of 192-128-128-10 on 100 samples:", rows)
+
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or PARTS:
-        print(part, flush=True)
-        if part in ("mnist", "braille") and not DATA.is_dir():
-            print("  skipped: NEURODYN_REFERENCE_DATA is not set")
-        else:
-            PARTS[part]()
+    run_parts(compiling, scaling, reports, commands)
