@@ -6,7 +6,7 @@ from neurodyn.rl.reinforce import Reinforce
 from neurodyn.studies.rl import agents
 from neurodyn.studies.rl.protocols import EQUAL, FIXED, SUFFICIENT, Protocol, train
 from neurodyn.studies.rl.scoring import FLOAT, GREEDY, SAMPLED, SUCCESS, Scorer
-from neurodyn.studies.study import Data, Outcome, Row, Trial, grid
+from neurodyn.studies.study import Data, Outcome, Trial, grid
 from neurodyn.studies.targets import prepared_target, target_data
 from neurodyn.training.settings import ReinforceSettings
 from neurodyn.validation import require_count, require_number
@@ -82,13 +82,8 @@ def run_trial(settings: Settings, trial: Trial, data: Data) -> Outcome:
     training = ReinforceSettings(episodes=1, learning_rate=settings.learning_rate, seed=trial.seed)
     with Reinforce(model, task, training) as learner:
         snapshots, curves = train(learner, protocols)
-    scorer, target = (
-        Scorer(task, settings.test_episodes, (SAMPLED, GREEDY)),
-        prepared_target(settings.target, data),
+    scorer = Scorer(task, settings.test_episodes, (SAMPLED, GREEDY))
+    in_lava = SUFFICIENT if settings.lava and trial.seed == 0 else None
+    return Outcome(
+        scorer.snapshots(model, snapshots, prepared_target(settings.target, data), in_lava), curves
     )
-    rows: list[Row] = []
-    for snapshot in snapshots:
-        model.load_state_dict(snapshot.weights)
-        in_lava = settings.lava and trial.seed == 0 and snapshot.columns["protocol"] == SUFFICIENT
-        rows += [{**snapshot.columns, **row} for row in scorer.everywhere(model, target, in_lava)]
-    return Outcome(rows, curves)

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from torch import nn
 
 from neurodyn.rl.loop import make_learner
 from neurodyn.studies.rl import agents
 from neurodyn.studies.rl.protocols import EQUAL, FIRST_SUCCESS, Protocol, train
 from neurodyn.studies.rl.scoring import FLOAT, SUCCESS, Scorer
-from neurodyn.studies.study import Data, Outcome, Row, Trial, grid
+from neurodyn.studies.study import Data, Outcome, Trial, grid
 from neurodyn.studies.targets import prepared_target, target_data
 from neurodyn.training.settings import PolicySettings, PPOSettings, ReinforceSettings
 from neurodyn.validation import require_between, require_count
@@ -41,7 +40,7 @@ class Settings:
     cartpole_steps: int = 400_000
     cartpole_max_steps: int = 1_200_000
     lander_steps: int = 600_000
-    lander_max_steps: int = 1_000_000
+    lander_max_steps: int = 600_000
     test_episodes: int = 100
     target: str = "loihi2"
     lava: bool = True
@@ -127,17 +126,8 @@ def run_trial(settings: Settings, trial: Trial, data: Data) -> Outcome:
     ) as learner:
         snapshots, curves = train(learner, _protocols(settings, environment, agent))
     scorer, target = Scorer(task, settings.test_episodes), prepared_target(settings.target, data)
-    rows: list[Row] = []
-    for snapshot in snapshots:
-        model.load_state_dict(snapshot.weights)
-        in_lava = settings.lava and trial.seed == 0 and snapshot.columns["protocol"] == FIRST_SUCCESS
-        columns = snapshot.columns | (_learned_leaks(model) if agent == agents.LEARNED else {})
-        rows += [{**columns, **row} for row in scorer.everywhere(model, target, in_lava)]
-    return Outcome(rows, curves)
-
-
-def _learned_leaks(model: nn.Module) -> dict[str, float]:
-    leaks = np.concatenate(
-        [value.numpy() for name, value in model.state_dict().items() if name.endswith("beta")]
-    )
-    return {"leak_mean": float(leaks.mean()), "leak_std": float(leaks.std())}
+    for snapshot in snapshots if agent == agents.LEARNED else ():
+        leaks = np.concatenate([value for name, value in snapshot.weights.items() if name.endswith("beta")])
+        snapshot.columns.update(leak_mean=float(leaks.mean()), leak_std=float(leaks.std()))
+    in_lava = FIRST_SUCCESS if settings.lava and trial.seed == 0 else None
+    return Outcome(scorer.snapshots(model, snapshots, target, in_lava), curves)

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from neurodyn.baselines import Baseline
+from neurodyn.studies.rl.protocols import Snapshot
 from neurodyn.studies.study import Row
 from neurodyn.tasks.control import Control, Purpose
 from neurodyn.subject import Subject
@@ -44,6 +45,22 @@ class Scorer:
             for how in self.actions
             for difficulty in difficulties or self.task.conditions
         ]
+
+    def snapshots(
+        self, model: nn.Module, snapshots: Sequence[Snapshot], target: Target, in_lava: str | None
+    ) -> list[Row]:
+        """Protocols that stopped together are played once. The one named by `in_lava` is also confirmed."""
+        played: dict[int, list[Row]] = {}
+        rows: list[Row] = []
+        for snapshot in snapshots:
+            steps, confirm = snapshot.columns["steps"], snapshot.columns["protocol"] == in_lava
+            if confirm or steps not in played:
+                model.load_state_dict(snapshot.weights)
+                played[steps] = self.everywhere(model, target, confirm)
+            rows += [
+                {**snapshot.columns, **row} for row in played[steps] if confirm or row["simulator"] != LAVA
+            ]
+        return rows
 
     def everywhere(self, model: nn.Module, target: Target, in_lava: bool = False) -> list[Row]:
         """A stateful policy is also scored as late as on the chip, at the two ends of the difficulties."""
