@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn.utils import parametrizations, parametrize
 from torch.utils._pytree import tree_flatten, tree_map
 
-from neurodyn.acceleration import accelerate
+from neurodyn.acceleration import accelerate, threads
 from neurodyn_exporters.errors import InputError
 
 STEPS, BATCH, INPUTS, WIDTH = 12, 5, 7, 37
@@ -158,7 +158,7 @@ def test_a_steep_sigmoid_has_its_true_slope_where_snntorch_overflows():
 
 
 @pytest.mark.parametrize(
-    ("steps", "batch", "inputs", "width"), [(1, 1, 1, 9), (2, 7, 300, 33), (9, 1, 5, 130)]
+    ("steps", "batch", "inputs", "width"), [(1, 1, 1, 9), (2, 7, 300, 33), (9, 1, 5, 130), (3, 16, 9, 5)]
 )
 def test_sizes_that_leave_remainders(steps, batch, inputs, width):
     last = neuron("RSynaptic", width, True, output=True)
@@ -172,14 +172,38 @@ def test_sparse_input(density, bias):
     assert_same(model, drive(150) * (torch.rand(STEPS, BATCH, 150) < density))
 
 
-def test_large_products_on_several_threads():
-    model = nn.Sequential(nn.Linear(800, 800), leaky(reset_mechanism="none", threshold=50.0, output=True))
-    threads = torch.get_num_threads()
-    torch.set_num_threads(2)
-    try:
-        assert_same(model, drive(800))
-    finally:
-        torch.set_num_threads(threads)
+@pytest.fixture
+def three_threads(monkeypatch):
+    """Even the smallest work is divided, and unevenly."""
+    monkeypatch.setattr(threads, "_CYCLES_PER_PART", 1)
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.usefixtures("three_threads")
+@pytest.mark.parametrize("per_neuron", [True, False])
+@pytest.mark.parametrize("kind", KINDS)
+def test_several_threads(kind, per_neuron):
+    hidden = neuron(kind, 112, per_neuron, reset_delay="RSyn" in kind)
+    last = neuron(kind, 4, per_neuron, output=True)
+    model = nn.Sequential(nn.Linear(70, 112), hidden, nn.Linear(112, 4), last)
+    x = drive(70, steps=4) * (torch.rand(4, BATCH, 70) < 0.1)
+    fast = accelerate(model)
+    assert_same(model, x, fast=fast)
+    x[-1] = drive(70)[0]  # only the last thread's share is too dense for the sparse product
+    assert_same(model, x, fast=fast)
+    divided = fast(x)
+    torch.set_num_threads(1)
+    assert all(map(torch.equal, divided, fast(x)))
+
+
+@pytest.mark.parametrize("threshold", [0.1, 2.0])
+def test_wide_recurrent_layers_that_fire_often_or_seldom(threshold):
+    neurons = snn.RLeaky(0.8, linear_features=270, threshold=threshold, init_hidden=True, output=True)
+    rate = assert_same(nn.Sequential(nn.Linear(INPUTS, 270), neurons), drive(batch=18))[0].mean()
+    assert rate > 0.35 if threshold < 1 else 0.01 < rate < 0.15
 
 
 def test_a_samples_result_does_not_depend_on_its_batch():

@@ -14,11 +14,12 @@ from numba.core import cgutils
 from numba.core.typing.templates import infer_global, make_concrete_template
 from numba.extending import lower_builtin
 
-from neurodyn_exporters.lanes import HAS_AVX512, WIDE_FLOATS, WIDE_LANES, coerce
+from neurodyn_exporters.lanes import WIDE_FLOATS, WIDE_LANES, coerce
 
 LANES = WIDE_LANES
 FLOAT_BYTES = 4
 PANEL_ROWS = 256  # vectors that stay in the first-level cache
+SQUARE = 4
 
 Lanes = Any
 Address = int
@@ -26,6 +27,7 @@ Address = int
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _ZEROS = _VECTOR([0.0] * LANES)
 _lanes, _int, _float = WIDE_FLOATS, types.int64, types.float32
+_INTS, _FLOATS = types.Array(types.int32, 1, "C"), types.Array(_float, 1, "C")
 
 
 def address(tensor: torch.Tensor | None) -> Address:
@@ -49,24 +51,17 @@ def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
-def _pointer(builder: Any, base: Any, offset: Any) -> Any:
-    return builder.gep(builder.inttoptr(base, _VECTOR.element.as_pointer()), [offset])
+def _pointer(builder: Any, base: Any, offset: Any, kind: Any = _VECTOR.element) -> Any:
+    place = builder.gep(builder.inttoptr(base, _VECTOR.element.as_pointer()), [offset])
+    return builder.bitcast(place, kind.as_pointer())
 
 
-def _access(context: Any, builder: Any, base: Any, offset: Any, count: Any, whole: Any, masked: Any) -> Any:
-    """Emit `whole(pointer)` where `count` fills the vector, and otherwise `masked(pointer, alignment, mask)`.
-
-    Only AVX-512 masks for free. AMD's AVX2 takes many times as long over a masked store as a plain one.
-    """
-    pointer = builder.bitcast(_pointer(builder, base, offset), _VECTOR.as_pointer())
-    fills = cgutils.false_bit if HAS_AVX512 else builder.icmp_signed(">=", count, count.type(LANES))
-    with builder.if_else(fills, likely=True) as (then, otherwise):
-        with then:
-            whole(pointer)
-        with otherwise:
-            limit = coerce(context, builder, count, _int, _lanes)
-            mask = builder.fcmp_ordered("<", _VECTOR([*map(float, range(LANES))]), limit)
-            masked(pointer, cgutils.int32_t(FLOAT_BYTES), mask)
+def _masked(context: Any, builder: Any, base: Any, offset: Any, count: Any) -> tuple[Any, Any, Any]:
+    """The pointer, alignment and mask that LLVM's masked loads and stores take."""
+    mask = builder.fcmp_ordered(
+        "<", _VECTOR([*map(float, range(LANES))]), coerce(context, builder, count, _int, _lanes)
+    )
+    return _pointer(builder, base, offset, _VECTOR), cgutils.int32_t(FLOAT_BYTES), mask
 
 
 @_instruction(_lanes(_float))
@@ -90,23 +85,62 @@ def poke(context: Any, builder: Any, base: Any, offset: Any, value: Any) -> None
 @_instruction(_lanes(_int, _int, _int))
 def load(context: Any, builder: Any, base: Any, offset: Any, count: Any) -> Any:
     """At most `count` numbers from `offset` floats past `base`. The other lanes are 0, and are not read."""
-    name, loaded = f"llvm.masked.load.v{LANES}f32.p0", cgutils.alloca_once(builder, _VECTOR)
-    _access(
-        context, builder, base, offset, count,
-        lambda pointer: builder.store(builder.load(pointer, align=FLOAT_BYTES, typ=_VECTOR), loaded),
-        lambda *place: builder.store(_call(builder, name, _VECTOR, *place, _ZEROS), loaded),
-    )  # fmt: skip
-    return builder.load(loaded)
+    place = _masked(context, builder, base, offset, count)
+    return _call(builder, f"llvm.masked.load.v{LANES}f32.p0", _VECTOR, *place, _ZEROS)
 
 
 @_instruction(types.void(_int, _int, _int, _lanes))
 def store(context: Any, builder: Any, base: Any, offset: Any, count: Any, value: Any) -> None:
     """Write at most the first `count` lanes `offset` floats past `base`."""
-    _access(
-        context, builder, base, offset, count,
-        lambda pointer: builder.store(value, pointer, align=FLOAT_BYTES),
-        lambda *place: _call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), value, *place),
-    )  # fmt: skip
+    # AVX2's masked store takes ten times as long as a plain one on AMD's processors.
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES)), likely=True) as (
+        whole,
+        partial,
+    ):
+        with whole:
+            builder.store(value, _pointer(builder, base, offset, _VECTOR), align=FLOAT_BYTES)
+        with partial, builder.if_then(builder.icmp_signed(">", count, count.type(0))):
+            place = _masked(context, builder, base, offset, count)
+            _call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), value, *place)
+
+
+@_instruction(types.void(_int, _int, _int, _int))
+def transpose_square(
+    context: Any, builder: Any, source: Any, stride: Any, target: Any, new_stride: Any
+) -> None:
+    """Transpose `SQUARE` rows of as many numbers. Strides are those of the rows, in floats."""
+    kind, half = ir.VectorType(ir.FloatType(), SQUARE), SQUARE // 2
+
+    def row(base: Any, step: Any, index: int) -> Any:
+        return _pointer(builder, base, builder.mul(step, step.type(index)), kind)
+
+    def interleaved(a: Any, b: Any, first: int) -> Any:
+        picks = [first + lane // 2 + lane % 2 * SQUARE for lane in range(SQUARE)]
+        return builder.shuffle_vector(a, b, ir.VectorType(cgutils.int32_t, SQUARE)(picks))
+
+    rows = [builder.load(row(source, stride, n), align=FLOAT_BYTES, typ=kind) for n in range(SQUARE)]
+    for _ in range(half.bit_length()):
+        rows = [interleaved(rows[n], rows[n + half], first) for n in range(half) for first in (0, half)]
+    for n, value in enumerate(rows):
+        builder.store(value, row(target, new_stride, n), align=FLOAT_BYTES)
+
+
+def _array(context: Any, builder: Any, kind: Any, base: Any, length: Any) -> Any:
+    array = context.make_array(kind)(context, builder)
+    data, size = builder.inttoptr(base, array.data.type), length.type(kind.dtype.bitwidth // 8)
+    context.populate_array(array, data=data, shape=[length], strides=[size], itemsize=size, meminfo=None)
+    return array._getvalue()
+
+
+@_instruction(_INTS(_int, _int))
+def int_array(context: Any, builder: Any, base: Any, length: Any) -> Any:
+    """A view of int32 memory. `numba.carray` needs the reference counting that kernels go without."""
+    return _array(context, builder, _INTS, base, length)
+
+
+@_instruction(_FLOATS(_int, _int))
+def float_array(context: Any, builder: Any, base: Any, length: Any) -> Any:
+    return _array(context, builder, _FLOATS, base, length)
 
 
 @_instruction(_int())

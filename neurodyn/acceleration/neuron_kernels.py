@@ -1,4 +1,6 @@
-"""One layer of neurons over a sequence, forward and backward. Sequences are (steps, batch, width).
+"""One layer of neurons over a sequence, forward and backward.
+
+Sequences are (steps, batch + others, width), where the other samples of each step are left alone.
 
 With r = v > threshold taken before the step, and carrying no gradient:
 
@@ -39,16 +41,18 @@ def forward(
     steps: int,
     batch: int,
     width: int,
+    others: int = 0,
 ) -> None:
     """Fill `spikes`, `current` (i), `peak` (u, if eager) and `voltage` (v), which may overwrite `x`.
 
     `feedback` is (batch, width), and is added at each of the steps from `first_step` to `steps`.
     """
+    step_stride = (batch + others) * width
     for step in range(first_step, steps):
         for sample in range(batch):
             for n in range(0, width, LANES):
-                at, count = (step * batch + sample) * width + n, width - n
-                before, known = at - batch * width, count if step else 0
+                at, count = step * step_stride + sample * width + n, width - n
+                before, known = at - step_stride, count if step else 0
                 threshold = load(table, THRESHOLD * width + n, count)
                 v = load(voltage, before, known)
                 r = above(v, threshold)
@@ -126,18 +130,19 @@ def backward(
     steps: int,
     batch: int,
     width: int,
+    others: int = 0,
 ) -> None:
     """Fill `d_x`, and add to `d_table`, from the gradients of the outputs.
 
     `carry` is (3, batch, width): the gradients that later steps send to spikes, voltage and current.
     """
-    size = batch * width
+    size, step_stride = batch * width, (batch + others) * width
     for step in range(steps - 1, first_step - 1, -1):
         for sample in range(batch):
             for n in range(0, width, LANES):
                 cell, count = sample * width + n, width - n
-                at = step * size + cell
-                before, known = at - size, count if step else 0
+                at = step * step_stride + cell
+                before, known = at - step_stride, count if step else 0
                 threshold = load(table, THRESHOLD * width + n, count)
                 u = load(peak if rule & EAGER else voltage, at, count)
                 old_v = load(voltage, before, known)

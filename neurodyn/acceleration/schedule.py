@@ -192,7 +192,14 @@ def _over_time_and_batch(
     function: Callable[..., Tensor], arguments: lowering.Arguments, is_image: bool, x: Tensor
 ) -> Tensor:
     rows = x.flatten(0, 1).to(memory_format=torch.channels_last if is_image else torch.preserve_format)
-    return torch.unflatten(function(rows, **arguments()), 0, x.shape[:2])
+    result = function(rows, **arguments())
+    if is_image and result.requires_grad:
+        result.register_hook(_channels_last)  # a `Flatten` would send back the other layout
+    return torch.unflatten(result, 0, x.shape[:2])
+
+
+def _channels_last(gradient: Tensor | None) -> Tensor | None:
+    return None if gradient is None else gradient.contiguous(memory_format=torch.channels_last)
 
 
 def _result(leaf: Any, values: dict[str, Tensor], steps: int) -> Any:

@@ -1,4 +1,8 @@
-"""`nn.Linear` over a whole sequence, using the sparsity of spikes where that pays."""
+"""`nn.Linear` over a whole sequence, using the sparsity of spikes where that pays.
+
+A contiguous tensor of any shape stands for the matrix of its last axis, since on small networks a view costs
+as much as some of the kernels.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,69 +12,76 @@ import torch
 from torch import Tensor
 
 from neurodyn.acceleration import product_kernels
-from neurodyn.acceleration.addresses import address
+from neurodyn.acceleration.addresses import LANES, Address, address
 from neurodyn.acceleration.chain import Tensors
+from neurodyn.acceleration.threads import Task, count_parts, run_parts
+from neurodyn_exporters.errors import InputError
 
 _SPARSE_MIN_OUTPUTS = 96  # below this, finding the nonzero inputs costs about as much as the dense product
-_SPARSE_MAX_DENSITY = 0.15
-_THREADED_MIN_PRODUCTS = 2**25  # from here, torch's threads outweigh what one of ours gains
-_ONE = torch.ones(1, dtype=torch.float32, device="cpu")
+_SPARSE_MAX_DENSITY = 0.2
+
+Factor = tuple[Address, int, int]  # with the strides of its rows and columns
 
 
-def multiply(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
-    """a @ b + bias, for float32 matrices with any strides."""
-    (rows, inner), columns = a.shape, b.shape[1]
-    if not inner or (rows * inner * columns >= _THREADED_MIN_PRODUCTS and torch.get_num_threads() > 1):
-        return a @ b if bias is None else torch.addmm(bias, a, b)
-    out = a.new_empty(rows, columns)
-    bias = None if bias is None else bias.contiguous()
-    product_kernels.dense_product(
-        a.data_ptr(),
-        *a.stride(),
-        b.data_ptr(),
-        *b.stride(),
-        address(bias),
-        out.data_ptr(),
-        rows,
-        inner,
-        columns,
-    )
+def _product(a: Factor, b: Factor, bias: Tensor | None, out: Tensor, inner: int, columns: int) -> Tensor:
+    if not inner or not columns:
+        return out.zero_() if bias is None else out.copy_(bias)
+    rows = out.numel() // columns
+    parts = count_parts(-(-rows // product_kernels.TILE_ROWS), rows * inner * columns / LANES)
+    run_parts(product_kernels.dense_task, parts, *a, *b, address(bias), out.data_ptr(), rows, inner, columns)
     return out
 
 
-def column_sums(matrix: Tensor) -> Tensor:
-    """`matrix.sum(0)` of a contiguous matrix, as a product with ones, which is quicker."""
-    rows, columns = matrix.shape
-    out = matrix.new_empty(columns)
-    product_kernels.dense_product(
-        _ONE.data_ptr(), 0, 0, matrix.data_ptr(), columns, 1, 0, out.data_ptr(), 1, rows, columns
-    )
+def multiply(a: Tensor, b: Tensor) -> Tensor:
+    """a @ b, for float32 matrices. `a` may have any strides."""
+    b, (inner, columns) = b.contiguous(), b.shape
+    left, out = (a.data_ptr(), a.stride(0), a.stride(1)), a.new_empty(len(a), columns)
+    return _product(left, (b.data_ptr(), columns, 1), None, out, inner, columns)
+
+
+def column_sums(x: Tensor, columns: int) -> Tensor:
+    out = x.new_empty(columns)
+    product_kernels.add_rows(x.data_ptr(), out.data_ptr(), x.numel() // columns, columns)
     return out
 
 
-def _compressed(x: Tensor) -> list[Tensor]:
-    """Row starts, column indices and values of the nonzero entries; nothing if there are too many."""
-    rows, columns = x.shape
-    capacity = min(int(rows * columns * _SPARSE_MAX_DENSITY) + columns, 2**31 - 1)
-    parts = [x.new_empty(n, dtype=torch.int32) for n in (rows + 1, capacity)] + [x.new_empty(capacity)]
-    return parts if product_kernels.compress(x.data_ptr(), columns, *(p.numpy() for p in parts)) else []
-
-
-def _sparse_forward(parts: list[Tensor], weight: Tensor, bias: Tensor | None) -> Tensor:
-    transposed, bias = weight.t().contiguous(), None if bias is None else bias.contiguous()
-    out = weight.new_empty(len(parts[0]) - 1, len(weight))
-    product_kernels.sparse_product(
-        *(p.numpy() for p in parts), transposed.data_ptr(), address(bias), out.data_ptr(), len(weight)
-    )
+def transposed(x: Tensor, rows: int, columns: int) -> Tensor:
+    out = x.new_empty(columns, rows)
+    product_kernels.transpose(x.data_ptr(), columns, out.data_ptr(), rows, rows, columns)
     return out
 
 
-def _sparse_weight_gradient(parts: list[Tensor], d_y: Tensor, weight: Tensor) -> Tensor:
-    transposed = weight.new_zeros(weight.shape[::-1])
-    product_kernels.add_transposed_product(
-        *(p.numpy() for p in parts), d_y.data_ptr(), transposed.data_ptr(), len(weight)
-    )
-    return transposed.t()
+def room_for(rows: int, columns: int, density: float) -> int:
+    """The 32-bit words in which `compress` fits a matrix with that share of nonzero entries."""
+    return rows + 1 + 2 * (int(rows * columns * density) + columns)
+
+
+def compressed(x: Tensor, inputs: int, outputs: int) -> Tensor:
+    """The nonzero entries of `x` as integer words, if products of that size gain by them; or else `x`."""
+    if outputs < _SPARSE_MIN_OUTPUTS or not 0 < x.numel() < 2**31:
+        return x
+    rows = x.numel() // inputs
+    parts = count_parts(rows, rows * inputs * (1 + outputs * _SPARSE_MAX_DENSITY / LANES))
+    room = x.new_empty(parts, room_for(-(-rows // parts), inputs, _SPARSE_MAX_DENSITY), dtype=torch.int32)
+    too_dense = _run_sparse(product_kernels.compress_task, room, rows, x.data_ptr(), inputs, 0)
+    return x if too_dense else room
+
+
+def _run_sparse(task: Task, room: Tensor, rows: int, *arguments: int) -> int:
+    parts, size = room.shape
+    return run_parts(task, parts, room.data_ptr(), size, rows, *arguments)
+
+
+def weight_gradient(d_y: Tensor, x: Tensor, inputs: int, outputs: int) -> Tensor:
+    """d_y.T @ x, with `x` as `compressed` gives it."""
+    rows = d_y.numel() // outputs
+    if x.is_floating_point():
+        out = d_y.new_empty(outputs, inputs)
+        return _product((d_y.data_ptr(), 1, outputs), (x.data_ptr(), inputs, 1), None, out, rows, inputs)
+    parts = x.shape[0]
+    terms = d_y.new_zeros(parts, inputs, outputs)
+    _run_sparse(product_kernels.transposed_task, x, rows, d_y.data_ptr(), terms.data_ptr(), inputs, outputs)
+    return transposed(terms.sum(0) if parts > 1 else terms, inputs, outputs)
 
 
 @dataclass(frozen=True)
@@ -84,30 +95,29 @@ class Synapses:
         return arguments["weight"], arguments["bias"]
 
     def forward(self, x: Tensor, parameters: Tensors, owns_x: bool) -> tuple[Sequence[Tensor], Tensors]:
-        weight, bias = parameters
+        weight, bias = (None if p is None else p.contiguous() for p in parameters)
         assert weight is not None
-        outputs, inputs = weight.shape
-        leading = x.shape[:-1]
-        rows = x.view(leading.numel(), inputs)
-        parts = _compressed(rows) if outputs >= _SPARSE_MIN_OUTPUTS else []
-        y = _sparse_forward(parts, weight, bias) if parts else multiply(rows, weight.t(), bias)
-        # Not a view, which autograd would forbid the caller to change in place.
-        return (y.resize_(*leading, outputs),), parts or (x,)
+        (outputs, inputs), (*leading, width) = weight.shape, x.shape
+        if width != inputs:
+            raise InputError(f"a layer of {inputs} inputs was given {width}")
+        y, x = x.new_empty(*leading, outputs), compressed(x, inputs, outputs)
+        if x.is_floating_point():
+            _product((x.data_ptr(), inputs, 1), (weight.data_ptr(), 1, inputs), bias, y, inputs, outputs)
+        else:
+            by_input = transposed(weight, outputs, inputs)
+            arrays = (by_input.data_ptr(), address(bias), y.data_ptr())
+            _run_sparse(product_kernels.sparse_task, x, y.numel() // outputs, *arrays, outputs)
+        return (y,), (x,)
 
     def backward(
         self, d_outputs: Tensors, saved: Tensors, parameters: Tensors, wanted: Sequence[bool], wants_x: bool
     ) -> tuple[Tensor | None, Tensors]:
-        d_y, weight = d_outputs[0], parameters[0]
-        if d_y is None or weight is None:
+        d_y, x, weight = d_outputs[0], saved[0], parameters[0]
+        if d_y is None or x is None or weight is None:
             return None, (None, None)
-        outputs, inputs = weight.shape
-        rows = d_y.contiguous().view(-1, outputs)
-        d_x = multiply(rows, weight).view(*d_y.shape[:-1], inputs) if wants_x else None
-        d_weight = None
-        if wanted[0]:
-            parts = [part for part in saved if part is not None]
-            if len(parts) > 1:
-                d_weight = _sparse_weight_gradient(parts, rows, weight)
-            else:
-                d_weight = multiply(rows.t(), parts[0].view(-1, inputs))
-        return d_x, (d_weight, column_sums(rows) if wanted[1] else None)
+        d_y, d_x, (outputs, inputs) = d_y.contiguous(), None, weight.shape
+        if wants_x:
+            weight, d_x = weight.contiguous(), d_y.new_empty(*d_y.shape[:-1], inputs)
+            _product((d_y.data_ptr(), outputs, 1), (weight.data_ptr(), inputs, 1), None, d_x, outputs, inputs)
+        d_weight = weight_gradient(d_y, x, inputs, outputs) if wanted[0] else None
+        return d_x, (d_weight, column_sums(d_y, outputs) if wanted[1] else None)
