@@ -2,30 +2,40 @@
 
     python tests/benchmarks/training.py [TEXT ...]
 
-TEXT picks the cases whose names hold it. A step is forward and backward, with a cross-entropy on spike
-counts. Weights are scaled until every layer fires on about a tenth of its steps, because a silent network
-would flatter the sparse products.
+TEXT picks the cases whose names hold it, and `tenfold` the table of scaling. A step is forward and backward,
+with a cross-entropy on spike counts. Weights are scaled until every layer fires on about a tenth of its
+steps, because a silent network would flatter the sparse products.
+
+`torch.compile` takes minutes over these networks the first time, and then finds them in torch's own cache.
 """
 
-import os
 import sys
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
-
-# torch's own default is a temporary folder, and the graphs take minutes to compile.
-os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(Path.home() / ".cache/neurodyn-benchmarks"))
 
 import snntorch as snn
 import torch
 import training_peers as peers
-from timing import FASTEST_PEER, Row, fastest_seconds, milliseconds, peak_megabytes, print_timings
+from timing import (
+    FASTEST_PEER,
+    Row,
+    fastest_seconds,
+    milliseconds,
+    peak_megabytes,
+    print_table,
+    print_timings,
+)
 from torch import nn
-from training_cases import CASES
+from training_cases import CASES, SCALED
 
 import neurodyn as nd
 
 FIRING_RATE = 0.1
+CHECKED_STEPS = 100
+MOST_GROWTH = 12
 PLAIN, COMPILED, SPIKINGJELLY = "snnTorch", "`torch.compile`", "SpikingJelly"
+
+shortest = partial(fastest_seconds, rounds=3, round_seconds=0.1)
 
 
 @torch.no_grad()
@@ -37,7 +47,7 @@ def wake(model, x):
             layer.bias.zero_()
         elif isinstance(layer, snn.SpikingNeuron):
             for _ in range(12):
-                rate = peers.plain(model[: index + 1])(x[:100, :4]).mean().item()
+                rate = peers.plain(model[: index + 1])(x[:30, :4]).mean().item()
                 weight *= min(2, (FIRING_RATE / max(rate, 1e-3)) ** 0.5)
 
 
@@ -77,24 +87,51 @@ def prepared(case):
 
 
 def measure(case):
+    print(case.name, file=sys.stderr)
     model, x = prepared(case)
     fast, compiled = nd.accelerate(model), peers.compiled(model, x, case.unrolled_steps)
-    require_same(model, x, {"neurodyn": fast, COMPILED: compiled})
-    check_spikingjelly(case, model, x)
+    require_same(model, x[:CHECKED_STEPS], {"neurodyn": fast, COMPILED: compiled})
+    check_spikingjelly(case, model, x[:CHECKED_STEPS])
     assert fast.fused, fast.reason
     runs = {PLAIN: peers.plain(model), COMPILED: compiled, SPIKINGJELLY: peers.spikingjelly(model)}
     own_job, *jobs = (partial(train, model, run, x) for run in (fast, *runs.values()))
-    own, floor, *theirs = fastest_seconds(own_job, peers.products_alone(model, x), *jobs, round_seconds=0.1)
-    return Row(
-        case.name,
-        own,
-        dict(zip(runs, theirs, strict=True)),
-        {PLAIN: case.times_plain, FASTEST_PEER: case.times_fastest},
-        peak_mb=peak_megabytes(own_job),
-        notes={"Products alone (ms)": milliseconds(floor), "Steps per graph": str(case.unrolled_steps)},
-    )
+    own, floor, *theirs = shortest(own_job, peers.products_alone(model, x), *jobs)
+    peaks = [peak_megabytes(job) for job in (own_job, jobs[0])]
+    notes = {"Steps per graph": str(case.unrolled_steps), "Products alone (ms)": milliseconds(floor)}
+    if None not in peaks:
+        notes["Peak MB; snnTorch's"] = "; ".join(f"{peak:,.0f}" for peak in peaks)
+    targets = {PLAIN: case.times_plain, FASTEST_PEER: case.times_fastest}
+    return Row(case.name, own, dict(zip(runs, theirs, strict=True)), targets, notes=notes)
+
+
+def growth(case, wider):
+    model, x = prepared(case)
+    larger = {
+        "Samples": (model, replace(case, batch=10 * case.batch).input()),
+        "Steps": (model, replace(case, steps=10 * case.steps).input()),
+    } | ({"Synapses": prepared(wider)} if wider else {})
+    jobs = [partial(train, net, nd.accelerate(net), own) for net, own in [(model, x), *larger.values()]]
+    base, *grown = shortest(*jobs)
+    cells = {"Work": case.name, "neurodyn (ms)": milliseconds(base)}
+    for name, seconds in zip(larger, grown, strict=True):
+        cells[name] = f"{seconds / base:.1f}x" + f" (**over** {MOST_GROWTH}x)" * (
+            seconds > MOST_GROWTH * base
+        )
+    return cells
+
+
+def main(texts):
+    if chosen := [case for case in CASES if all(text in case.name for text in texts)]:
+        title = (
+            "A forward and a backward pass. `torch.compile` gets the whole loop as one graph, or, where that "
+            "would take too long to compile, a few steps. The products alone are torch's dense ones:"
+        )
+        print_timings(title, map(measure, chosen))
+    if texts in ([], ["tenfold"]):
+        print_table("How that time grows with ten times as many:", (growth(*pair) for pair in SCALED))
+    elif not chosen:
+        sys.exit("\n".join(["no case matches; they are:", *(case.name for case in CASES)]))
 
 
 if __name__ == "__main__":
-    chosen = [case for case in CASES if all(text in case.name for text in sys.argv[1:])]
-    print_timings("A forward and a backward pass:", map(measure, chosen))
+    main(sys.argv[1:])

@@ -1,7 +1,7 @@
 """The networks and inputs on which training is timed, with the ratios to reach."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
@@ -98,4 +98,17 @@ CASES = (
     dense((700, 256, 20), recurrent, steps=100, batch=64, density=0.05),
     Case("12C5-MP2-32C5-MP2-10", pooled_currents, (1, 28, 28), 25, 32, 0.2, times_fastest=1),
     Case("16C3-AP2-32C3-AP2-10", pooled_spikes, (2, 32, 32), 20, 16, 0.05, times_fastest=1),
+)
+
+
+def with_tenfold_synapses(widths, neuron=leaky, **settings):
+    wider = [round(width * 10**0.5) for width in widths]
+    return dense(widths, neuron, **settings), dense(wider, neuron, **settings)
+
+
+SCALED = (
+    with_tenfold_synapses((192, 128, 128, 10), steps=30, batch=32),
+    with_tenfold_synapses((700, 256, 256, 20), steps=50, batch=16, density=0.05),
+    with_tenfold_synapses((192, 128, 10), recurrent, steps=30, batch=32),
+    (replace(CASES[-1], batch=4), None),
 )
