@@ -47,7 +47,7 @@ def _uniform_table(values: tuple[float, ...], shape: tuple[int, ...], clamps: bo
 def table_gradients(
     d_table: Tensor, parameters: Tensors, wanted: Sequence[bool], clamps: bool
 ) -> list[Tensor | None]:
-    """Each wanted parameter's gradient, summed over the neurons that share it. `d_table` is a table per part."""
+    """Each wanted parameter's gradient, summed over the parts' tables and the neurons that share it."""
     gradients: list[Tensor | None] = [None] * TABLE_ROWS
     for row, parameter in enumerate(parameters):
         if wanted[row] and parameter is not None:
