@@ -66,8 +66,12 @@ def generalises_better(
         [effect for effects in leads.values() for effect in effects],
         {name: [survival(mean_of(leads[r]), left[r][name]) for r in rivals] for name in left[nearest]},
     )
-    if any(judge(effects) == Verdict.NOT_REPRODUCED for effects in leads.values()):
-        verdict = Verdict.NOT_REPRODUCED
+    if len(rivals) > 1:
+        verdicts = {str(rival): judge(effects) for rival, effects in leads.items()}
+        if ahead := [name for name, each in verdicts.items() if each == Verdict.NOT_REPRODUCED]:
+            verdict, reason = Verdict.NOT_REPRODUCED, f"It is behind {', '.join(ahead)}."
+        elif (beaten := list(verdicts.values()).count(Verdict.REPRODUCED)) < len(rivals):
+            reason = f"It is shown to lead {beaten} of {len(rivals)} rivals."
     ours = _listed(protocols, (f"{estimate(effect):+.1f}" for effect in leads[nearest]))
     return Claim(
         statement=statement,
@@ -123,8 +127,8 @@ def learns_slower(statement: str, scores: Scores, agent: Agent, rivals: Sequence
     return Claim(
         statement=statement,
         published=f"{theirs[0]} episodes against {' and '.join(map(str, theirs[1:]))}",
-        ours=f"{_ratios(episodes)} times the episodes",
-        control=f"{_ratios(steps)} times the steps",
+        ours=f"ratio of episodes {_ratios(episodes)}",
+        control=f"ratio of steps {_ratios(steps)}",
         verdict=verdict,
         reason=f"{reason} {_capped(scores, [agent, *rivals])}".strip(),
     )
@@ -132,7 +136,8 @@ def learns_slower(statement: str, scores: Scores, agent: Agent, rivals: Sequence
 
 def _ratios(logarithms: Sequence[pd.Series]) -> str:
     means = map(estimate, logarithms)
-    return " and ".join(f"{Estimate(*np.exp([e.mean, e.low, e.high]), count=e.count):.1f}" for e in means)
+    ratios = (Estimate(math.exp(e.mean), math.exp(e.low), math.exp(e.high), e.count) for e in means)
+    return " and ".join(f"{ratio:.1f}" for ratio in ratios)
 
 
 def speeds_up(statement: str, scores: Scores, sweep: Sequence[Agent]) -> Claim:
@@ -148,7 +153,7 @@ def speeds_up(statement: str, scores: Scores, sweep: Sequence[Agent]) -> Claim:
     return Claim(
         statement=statement,
         published=f"from {theirs[0].episodes} episodes to {theirs[-1].episodes}" if theirs else "",
-        ours=f"the share of pairs in that order, less those against it, is {estimate(episodes):+.2f}",
+        ours=f"the share of pairs in that order, less the share against it, is {estimate(episodes):+.2f}",
         control=f"counting steps {estimate(steps):+.2f}",
         verdict=verdict,
         reason=f"{reason} {_capped(scores, sweep)}".strip(),
@@ -177,6 +182,21 @@ def trains_worse(statement: str, scores: Scores, weak: Sequence[Agent], strong: 
         control=f"{EQUAL} {estimate(-left):+.1f}",
         verdict=verdict,
         reason=f"{reason} {_capped(scores, [*weak, *strong])}".strip(),
+    )
+
+
+def trains_reliably(statement: str, scores: Scores, group: Sequence[Agent]) -> Claim:
+    """Reproduced if every run solves Easy, and partly if most do."""
+    runs = [solved for agent in group for solved in scores.solved(agent)]
+    verdict = Verdict.PARTLY if 2 * sum(runs) > len(runs) else Verdict.NOT_REPRODUCED
+    if all(runs):
+        verdict = Verdict.REPRODUCED if runs else Verdict.NOT_TESTED
+    return Claim(
+        statement=statement,
+        published="none is marked as failed",
+        ours=f"{_solved(scores, group)} runs solved",
+        verdict=verdict,
+        reason=_capped(scores, group),
     )
 
 

@@ -48,7 +48,9 @@ def summarise(settings: Settings, results: Results) -> Summary:
             learns_slower("It is slower to solve Easy than the raw MLP", sufficient, TRANSITION, [RAW]),
             questions.beats_the_rule(sufficient, TRANSITION),
             questions.compiles([sufficient]),
-            questions.survives("The returns of those that compile survive fixed point", every, FLOAT, FIXED),
+            questions.survives(
+                "The mean returns of those that compile survive fixed point", every, FLOAT, FIXED
+            ),
             questions.lava_agrees(results),
             questions.deployed(every),
         ],

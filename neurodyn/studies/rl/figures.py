@@ -23,7 +23,7 @@ SWEEPS = {agents.LEAKY: ("Leaky", BLUE), agents.RLEAKY: ("RLeaky", ORANGE)}
 BASELINES = {Agent(agents.MLP): GREY, Agent(agents.LSTM): GREEN}
 SIMULATORS = {FLOAT: GREY, DELAYED: BLUE, FIXED: ORANGE}
 # The edges of the spans of episodes over which a training curve is averaged.
-SPANS = np.unique(np.geomspace(10, 1e6, 70).astype(int)) - 10
+SPANS = 10 * np.unique(np.geomspace(0.9, 1e5, 70).astype(int))
 
 Styles = Mapping[Agent, Mapping[str, Any]]
 
@@ -119,8 +119,8 @@ def _training(environments: Sequence[Scores], best: Agent) -> Plot:
         for axes, (kind, (name, _)) in zip(row, SWEEPS.items(), strict=False):
             sweep = scores.of_kind(kind)
             shades = {
-                agent: {"color": colormaps["magma_r"](0.15 + 0.8 * beta), "label": f"beta {beta:g}"}
-                for agent, beta in zip(sweep, _betas(sweep), strict=True)
+                agent: {"color": colormaps["magma_r"](shade), "label": f"beta {agent.value:g}"}
+                for agent, shade in zip(sweep, np.linspace(0.12, 1, len(sweep)), strict=True)
             }
             _curves(axes, scores, shades)
             axes.set_title(f"{scores.title}, {name}", fontsize="medium")
@@ -164,6 +164,7 @@ def _betas(sweep: Sequence[Agent]) -> Any:
 def _label_betas(row: Sequence[Axes], scores: Scores) -> None:
     for axes in row:
         axes.set(xlabel="Beta", xticks=_betas(scores.of_kind(agents.LEAKY)))
+        axes.tick_params("x", labelsize="small")
 
 
 def _median(values: pd.Series) -> Estimate:
@@ -179,9 +180,10 @@ def _bars(axes: Axes, x: Any, estimates: Sequence[Estimate], **style: Any) -> No
 
 def _curves(axes: Axes, scores: Scores, styles: Styles, bands: bool = False) -> None:
     for agent, style in styles.items():
-        if not (runs := scores.results(agent).arrays("returns")):
+        runs = scores.results(agent).arrays("returns")
+        edges = SPANS[: np.searchsorted(SPANS, min(map(len, runs), default=0), "right")]
+        if len(edges) < 2:
             continue
-        edges = SPANS[: np.searchsorted(SPANS, min(map(len, runs)), "right")]
         totals = np.array([np.r_[0, run.cumsum(dtype=float)][edges] for run in runs])
         means = [estimate(pd.Series(span)) for span in (np.diff(totals) / np.diff(edges)).T]
         axes.plot(edges[1:], [each.mean for each in means], **{"label": str(agent), **style})
@@ -199,5 +201,6 @@ def _legend(figure: Figure, columns: int) -> None:
         for axes in figure.axes
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
-    place = "outside lower center"
-    figure.legend(handles.values(), handles, loc=place, ncols=columns, frameon=False, fontsize="small")
+    figure.legend(
+        handles.values(), handles, loc="outside lower center", ncols=columns, frameon=False, fontsize="small"
+    )

@@ -2,7 +2,14 @@
 
 from neurodyn.studies.results import Results
 from neurodyn.studies.rl import agents, method, questions, tables
-from neurodyn.studies.rl.claims import MARGIN, generalises_better, learns_slower, speeds_up, trains_worse
+from neurodyn.studies.rl.claims import (
+    MARGIN,
+    generalises_better,
+    learns_slower,
+    speeds_up,
+    trains_reliably,
+    trains_worse,
+)
 from neurodyn.studies.rl.figures import SIMULATORS, leak_figures
 from neurodyn.studies.rl.leak_trials import CARTPOLE, LANDER, LSTM_GRADIENT_MOVES, Settings, trials
 from neurodyn.studies.rl.measures import Agent, Scores, by_agent
@@ -61,14 +68,19 @@ def _claims(scores: Scores) -> list[Claim]:
 
     name, leaky = scores.title, scores.of_kind(agents.LEAKY)
     low, middling = between(agents.LEAKY, 0, 0.3), between(agents.LEAKY, 0.5, 1)
+    extreme = between(agents.RLEAKY, 0, 0.3) + between(agents.RLEAKY, 0.9, 1)
+    inner = [agent for agent in scores.of_kind(agents.RLEAKY) if agent not in extreme]
     high = between(agents.RLEAKY, 0.9, 1), between(agents.LEAKY, 0.9, 1)
     return [
         better("generalises better than the MLP", BEST, MLP),
         better("generalises better than the LSTM", BEST, LSTM),
+        better("generalises better than with no leak, at beta 1", BEST, Agent(agents.LEAKY, 1.0)),
         better("generalises best of the Leaky agents", BEST, *leaky),
         better("generalises best of the RLeaky agents", BEST_RECURRENT, *scores.of_kind(agents.RLEAKY)),
         better("generalises better than RLeaky, which has more memory", BEST, BEST_RECURRENT),
         trains_worse(f"{name}: Leaky trains worse up to beta 0.3 than from 0.5", scores, low, middling),
+        trains_reliably(f"{name}: Leaky trains reliably from beta 0.5", scores, middling),
+        trains_worse(f"{name}: RLeaky trains worse up to beta 0.3 and from 0.9", scores, extreme, inner),
         trains_worse(f"{name}: from beta 0.9, RLeaky trains worse than Leaky", scores, *high),
         speeds_up(f"{name}: Leaky solves Easy sooner at a higher beta", scores, leaky),
         learns_slower(
@@ -81,9 +93,11 @@ def _questions(scores: Scores, beta: float) -> list[Claim]:
     name, both = scores.title, [scores, scores.under(EQUAL)]
     return [
         questions.survives(
-            f"{name}: the returns survive fixed point, at the same latency", both, DELAYED, FIXED
+            f"{name}: mean returns survive fixed point, at the same latency", both, DELAYED, FIXED
         ),
-        questions.survives(f"{name}: the returns survive the chip's latency, in float", both, FLOAT, DELAYED),
+        questions.survives(
+            f"{name}: mean returns survive the chip's latency, in float", both, FLOAT, DELAYED
+        ),
         questions.repairs(f"{name}: training with the latency makes up for it", scores, beta),
         questions.learned_leaks_help(f"{name}: learning a leak for each neuron helps", scores, beta),
         questions.deployed(both),
@@ -109,7 +123,8 @@ def _method(settings: Settings) -> Section:
             f"better check. Equal steps is {settings.cartpole_steps:,} or {settings.lander_steps:,} steps. "
             f"Each agent is then scored on {settings.test_episodes} episodes at each difficulty, with "
             "greedy actions. The gap is the return on Easy less that on Very Hard. A group of agents trains "
-            f"worse if its mean on Easy is lower by more than {MARGIN:g}.",
+            f"worse if its mean on Easy is lower by more than {MARGIN:g}. It trains reliably if every run "
+            "is solved, or partly if most are.",
             method.CONTROLS,
             "These agents keep their state, so on the chip they act late. Delayed is float with that "
             "latency, and fixed has the latency too. Two Leaky agents are ours. One trains with the "

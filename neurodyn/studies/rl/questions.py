@@ -82,12 +82,12 @@ def repairs(statement: str, scores: Scores, beta: float) -> Claim:
         return [view.on(FIXED).returns(late, end) - view.on(simulator).returns(plain, end) for end in ENDS]
 
     changes = against(scores, FLOAT)
-    claim = f"in fixed point, against {plain} in float with no latency: {_at_ends(changes)}"
+    ours = f"in fixed point, against {plain} in float with no latency: {_at_ends(changes)}"
     nothing = len(scores.returns(plain)) and not scores.learns(plain)
     return Claim(
         statement=statement,
         published=NOT_ASKED,
-        ours=claim,
+        ours=ours,
         control=f"{EQUAL}: {_at_ends(against(scores.under(EQUAL), FLOAT))}; "
         f"against it in fixed point: {_at_ends(against(scores, FIXED))}",
         verdict=Verdict.NOT_TESTED if nothing else _answer([change + MARGIN for change in changes]),
@@ -154,9 +154,8 @@ def deployed(protocols: Sequence[Scores]) -> Claim:
     chip, agent = chosen
     score = estimate(chip.returns(agent, VERY_HARD))
     side = "above" if score.mean > best else "below"
-    interval = (
-        "and so is all its interval" if score.above(best) or score.below(best) else "within its interval"
-    )
+    clear = score.above(best) or score.below(best)
+    interval = "and so is its whole interval" if clear else "but the interval allows either answer"
     return Claim(
         statement=statement,
         published=f"{best}, in float",
@@ -184,7 +183,7 @@ def compiles(environments: Sequence[Scores]) -> Claim:
         published=NOT_ASKED,
         ours="; ".join([f"{causes.total()} of {tried} networks refused", *refusals]),
         verdict=_if_tested(tried, not causes),
-        reason=" ".join(f'{count} times it says "{cause}".' for cause, count in causes.most_common()),
+        reason=" ".join(f'For {count}, it says "{cause}".' for cause, count in causes.most_common()),
     )
 
 

@@ -33,10 +33,10 @@ def _outcome(scores: Scores, agent: Agent) -> list[str]:
     dagger = " †" * (easy.count > 0 and not scores.learns(agent))
     return [
         str(agent),
-        _beside(f"{easy:.0f}", paper.easy),
-        _beside(f"{very_hard:.0f}", paper.very_hard),
-        _beside(f"{estimate(scores.gap(agent)):.0f}{dagger}", paper.gap),
-        *(f"{percentage(scores, agent, end):.0f}" for end in ENDS),
+        _beside(f"{easy:z.0f}", paper.easy),
+        _beside(f"{very_hard:z.0f}", paper.very_hard),
+        _beside(f"{estimate(scores.gap(agent)):z.0f}{dagger}", paper.gap),
+        *(f"{percentage(scores, agent, end):z.0f}" for end in ENDS),
         _solved(scores, agent),
         _beside(_episodes(scores, agent), paper.episodes),
     ]
@@ -62,7 +62,7 @@ def _episodes(scores: Scores, agent: Agent) -> str:
     counts = scores.column(agent, "episodes")
     if counts.empty:
         return "" if agent == LINEAR_RULE else "no result"
-    return f"{counts.median():.0f}; {counts.min():.0f} to {counts.max():.0f}"
+    return f"{counts.median():z.0f}; {counts.min():z.0f} to {counts.max():z.0f}"
 
 
 def _agreement(scores: Scores) -> str:
@@ -82,9 +82,9 @@ def solved_alone(environments: Sequence[Scores]) -> list[Table]:
             scores.title,
             str(agent),
             f"{solved.sum()} of {len(solved)}",
-            *(f"{estimate(scores.returns(agent, end)[solved]):.0f}" for end in ENDS),
-            f"{estimate(scores.gap(agent)[solved]):.0f}",
-            f"{scores.column(agent, 'episodes')[solved].median():.0f}",
+            *(f"{estimate(scores.returns(agent, end)[solved]):z.0f}" for end in ENDS),
+            f"{estimate(scores.gap(agent)[solved]):z.0f}",
+            f"{scores.column(agent, 'episodes')[solved].median():z.0f}",
         ]
         for scores in environments
         for agent in scores.runs
@@ -98,18 +98,18 @@ def solved_alone(environments: Sequence[Scores]) -> list[Table]:
 def on_the_chip(title: str, protocols: Sequence[Scores], simulators: Sequence[str]) -> Table:
     def cell(scores: Scores, agent: Agent, difficulty: str) -> str:
         returns = (scores.on(simulator).returns(agent, difficulty) for simulator in simulators)
-        return " / ".join(f"{each.mean():.0f}" if len(each) else "none" for each in returns)
+        return " / ".join(f"{each.mean():z.0f}" if len(each) else "none" for each in returns)
 
     columns = [(scores, end) for scores in protocols for end in ENDS]
     header = ["Agent", *(f"{DIFFICULTIES[end]}, {scores.protocol}" for scores, end in columns)]
     rows = [[str(agent), *(cell(s, agent, end) for s, end in columns)] for agent in protocols[0].spiking]
-    caption = f"Mean returns on the same episodes: {' / '.join(simulators)}. Refused networks have none."
+    caption = f"Mean returns: {' / '.join(simulators)}. A refused network counts in float alone."
     return Table(title, header, rows, caption)
 
 
 def greedy_gaps(protocols: Sequence[Scores]) -> Table:
     rows = [
-        [str(agent), *(f"{estimate(scores.greedy().gap(agent)):.0f}" for scores in protocols)]
+        [str(agent), *(f"{estimate(scores.greedy().gap(agent)):z.0f}" for scores in protocols)]
         for agent in protocols[0].runs
     ]
     return Table(
