@@ -1,4 +1,4 @@
-"""An agent's returns in closed loop, on the same episodes in float, with the chip's latency and in fixed point."""
+"""An agent's returns on the same episodes: in float, with the chip's latency and in fixed point."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,8 +11,8 @@ from torch import nn
 from neurodyn.baselines import Baseline
 from neurodyn.studies.rl.protocols import Snapshot
 from neurodyn.studies.study import Row
-from neurodyn.tasks.control import Control, Purpose
 from neurodyn.subject import Subject
+from neurodyn.tasks.control import Control, Purpose
 from neurodyn_exporters.capture import export
 from neurodyn_exporters.errors import CompileError
 from neurodyn_exporters.reference import Reference
