@@ -163,7 +163,7 @@ class Inspection:
     def cost_summary(self) -> str:
         run = self.cost.inference
         energy, per = (
-            (run.energy_j, f"inference of {run.steps:.0f} steps")
+            (run.energy_j, f"inference of {counted(round(run.steps), 'step')}")
             if run
             else (self.cost.step_energy_j, "step")
         )

@@ -45,6 +45,7 @@ WEIGHTS, NETWORK = "weights.npz", "network.nir"
 NORMALISATION, TRAIN, TEST = "task/normalisation.npz", "task/train.npz", "task/test.npz"
 FILES = (WEIGHTS, NETWORK, NORMALISATION, TRAIN, TEST)
 MAX_TRAINING_VALUES = 1 << 28
+REPEAT_MARGIN = 0.1
 
 Kind = Literal["classification", "cartpole", "lunarlander", "xor"]
 TRAINER_SETTINGS = {
@@ -137,6 +138,8 @@ class Run:
             raise InputError(f"{task.name} is scored in its environment, and takes no data file")
         classes = self.settings.classes if labelled else None
         scored = task.scored if data is None else self._samples(data, label, task, classes)
+        if data is not None and scored.labelled:
+            _warn_if_trained_on(data, scored, task.scored, task.training)
         held = None if calibration is None else self._samples(calibration, label, task, None)
         name = task.name if data is None else Path(data).name
         if self.settings.kind == "xor":
@@ -207,6 +210,17 @@ def load_run(path: PathLike) -> Run:
         raise InputError(
             f"{folder / MANIFEST} is damaged ({type(error).__name__}: {error}); train again"
         ) from None
+
+
+def _warn_if_trained_on(path: PathLike, scored: Samples, held_out: Samples, training: Samples) -> None:
+    """Discrete data repeats itself by chance, as often as the run's own held-out samples show."""
+    share = scored.share_in(training)
+    if share > REPEAT_MARGIN and share > held_out.share_in(training) + REPEAT_MARGIN:
+        warnings.warn(
+            f"{path}: {share:.0%} of its samples were in training, so its scores are too high and the "
+            "bound on the error does not hold; use new data, or the run's own held-out samples",
+            stacklevel=3,
+        )
 
 
 def _write_arrays(folder: Path, weights: Weights, task: Classification | Control) -> None:

@@ -33,17 +33,23 @@ class Subject:
         cls, given: Any, task: Task | None, sample: Any = None, network: Network | None = None
     ) -> "Subject":
         """From a model, a `Network` or a `Run`. `network` replaces the model's own export."""
+        if not (isinstance(given, Network | Run) or hasattr(given, "named_modules")):
+            raise InputError(
+                f"expected an snnTorch model, a Network or a Run, not a {type(given).__name__}; "
+                "files open with load and load_run"
+            )
         if task is None and not isinstance(given, Run):
             raise InputError("give a task, such as Classification(x, y) or Control(environment)")
         task = given.task if task is None else task
         if not hasattr(task, "evaluate"):
-            raise InputError(f"the task must be a Classification, a Control or a Task, not {task!r}")
+            raise InputError(
+                f"the task must be a Classification, a Control or a Task, not a {type(task).__name__}; "
+                "use Classification(x, y) for data, and task_for for a file"
+            )
         if isinstance(given, Network):
             return cls(given, _read_as(given, task))
         if isinstance(given, Run):
             return cls(network or given.network, task, given, task.sample()[0])
-        if not hasattr(given, "named_modules"):
-            raise InputError(f"expected an snnTorch model, a Network or a Run, not a {type(given).__name__}")
         exported, sample = _export(given, task.sample(), sample)
         return cls(network or exported, _read_as(exported, task), given, sample)
 

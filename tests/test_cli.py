@@ -1,6 +1,9 @@
 import json
+import os
+import re
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import nir
 import numpy as np
@@ -102,6 +105,52 @@ def test_export_writes_each_format(cli, folder):
     assert "calibrated on 9 steps" in cli("export four.nir --to lava -o four --data iris.csv --steps 9").err
 
 
+def test_export_says_when_it_does_not_read_the_data(cli):
+    assert "--data is not read" in cli("export net.nir --to nir -o again.nir --data data.npz").err
+
+
+def test_train_says_which_axis_it_took_for_time(cli, folder):
+    np.savez(folder / "images.npz", x=spikes((20, 1, 3, 4)), y=np.arange(20) % 2)
+    assert "1 step of shape (3, 4)" in cli("train images.npz -o as-sequences --epochs 1").out
+    assert "time axis" not in cli("train images.npz -o as-images --epochs 1 --steps 5").out
+    assert nd.load_run(folder / "as-images").network.input_shape == (1, 3, 4)
+
+
+def test_scoring_the_training_file_is_warned_of(cli):
+    # 120 of the 150 flowers were in training, and one more has a twin if the split parts them.
+    assert re.search("8[01]% of its samples were in training", cli("bound run --data iris.csv").err)
+    assert "were in training" in cli(f"check run --data iris.csv {QUICK} --max-drop 1").err
+    assert "were in training" not in cli("inspect run --data iris.csv").err
+
+
+def test_a_stopped_study_says_how_to_resume(cli, monkeypatch):
+    monkeypatch.setattr(nd, "reproduce", Mock(side_effect=KeyboardInterrupt))
+    assert "same command to resume" in cli("reproduce xor -o stopped", 130).err
+
+
+def test_a_name_that_stdout_cannot_encode_is_escaped(folder, tmp_path):
+    command = ["export", folder / "net.nir", "--to", "nir", "-o", "réseau.nir"]
+    done = subprocess.run(
+        [sys.executable, "-m", "neurodyn", *command],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONIOENCODING": "ascii"},
+        capture_output=True,
+    )
+    assert (done.returncode, done.stdout) == (0, rb"Wrote r\xe9seau.nir" + b"\n")
+
+
+def test_help_gives_each_command_a_whole_sentence(cli):
+    assert "...\n" not in cli("--help").out.partition("Commands:")[2]
+    assert "[[" not in cli("bound --help").out
+
+
+def test_a_sample_count_may_have_an_exponent(cli):
+    sizes = "bound --steps 5 --width 4 --output-bound 1 --json --samples"
+    assert json.loads(cli(f"{sizes} 1.5e23").out)["samples"] == 15 * 10**22
+    for wrong in ("2.5", "many", "inf", "0"):
+        assert "samples" in cli(f"{sizes} {wrong}", 2).err
+
+
 def test_inspect(cli):
     assert "energy per inference" in cli("inspect run").out
     found = json.loads(cli("inspect net.nir --json --target loihi1").out)
@@ -117,7 +166,9 @@ def test_inspect(cli):
     [
         ("check missing", "does not exist"),
         ("check empty", "not a run folder"),
-        ("check iris.csv", "iris.csv"),
+        ("check iris.csv", "iris.csv is not a run folder or a NIR file; train on it"),
+        ("bound net.nir", "neurodyn check"),
+        ("train iris.csv -o new --updates 3", "--updates does not apply"),
         ("check net.nir", "--data"),
         ("check net.nir --data nan.npz", "NaN"),
         ("check net.nir --data narrow.npz", "shape"),

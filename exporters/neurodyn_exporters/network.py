@@ -130,3 +130,8 @@ def _bounded(name: str, shape: Shape) -> Shape:
     if min(shape, default=0) < 1 or math.prod(shape) > MAX_VALUES_PER_NODE:
         raise InputError(f"node {name!r}: shape {shape} must hold 1 to {MAX_VALUES_PER_NODE:,} values")
     return tuple(int(side) for side in shape)
+
+
+def require_network(network: object, taker: str) -> None:
+    if not isinstance(network, Network):
+        raise InputError(f"{taker} takes a Network, not a {type(network).__name__}; see export and load")

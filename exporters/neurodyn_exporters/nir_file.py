@@ -40,6 +40,8 @@ _DAMAGE = (OSError, KeyError, RuntimeError, TypeError, ValueError, OverflowError
 
 def read_tree(path: PathLike) -> Record:
     """The file's top node, with the metadata that neurodyn uses."""
+    if Path(path).is_dir():
+        raise InputError("this is a folder, not a NIR file; a run opens with load_run")
     if not Path(path).is_file():
         raise InputError("there is no such file")
     try:

@@ -10,7 +10,7 @@ import numpy as np
 
 from neurodyn_exporters.errors import ExportError
 from neurodyn_exporters.files import PathLike, atomic_write
-from neurodyn_exporters.network import INPUT, Edge, Network, Node
+from neurodyn_exporters.network import INPUT, Edge, Network, Node, require_network
 from neurodyn_exporters.nir_file import (
     MAX_EDGES,
     MAX_FILE_NODES,
@@ -58,6 +58,7 @@ def save_nir(network: Network, path: PathLike, *, portable: bool = False, overwr
 
 def misread_nodes(network: Network) -> dict[str, str]:
     """Why each node, by name, would not run the same in a tool that reads only standard NIR."""
+    require_network(network, "misread_nodes")
     reasons = {node.name: _obstacle(node, _input_shape(network, node), network.dt) for node in network.nodes}
     for name in _feedback_biases(network):
         reasons[name] = reasons[name] or "nirtorch starts a bias in a feedback path one step late"

@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from neurodyn_exporters.errors import InputError
-from neurodyn_exporters.network import INPUT, Network
+from neurodyn_exporters.network import INPUT, Network, require_network
 from neurodyn_exporters.onnx_graph import Signal
 from neurodyn_exporters.onnx_write import sequence_model, step_model
 from neurodyn_exporters.ops import Array, Neuron
@@ -21,8 +21,7 @@ class Onnx(Simulator):
     """`run` uses the whole-sequence model and `step` the single-step one, as `save_onnx` writes them."""
 
     def __init__(self, network: Network, *, threads: int | None = None) -> None:
-        if not isinstance(network, Network):
-            raise InputError(f"Onnx takes a Network, not a {type(network).__name__}; see export and load")
+        require_network(network, "Onnx")
         if threads is not None and threads < 1:
             raise InputError(f"threads must be at least 1, not {threads}")
         self._network, self._threads = network, threads

@@ -10,7 +10,7 @@ from onnx import helper
 
 from neurodyn_exporters.errors import ExportError, InputError
 from neurodyn_exporters.files import PathLike, atomic_write, require_free
-from neurodyn_exporters.network import INPUT, Edge, Network, Node
+from neurodyn_exporters.network import INPUT, Edge, Network, Node, require_network
 from neurodyn_exporters.nir_graph import digraph
 from neurodyn_exporters.onnx_graph import Builder, Dims, Signal, add_linear, add_step, state_shapes
 from neurodyn_exporters.ops import Neuron, Shape
@@ -26,6 +26,7 @@ def save_onnx(network: Network, path: PathLike, *, overwrite: bool = False) -> N
 
     A path with no suffix is a folder, in which they are `model.onnx` and `model.step.onnx`.
     """
+    require_network(network, "save_onnx")
     path = Path(path) if Path(path).suffix else Path(path, "model.onnx")
     if path.suffix != ".onnx":
         raise InputError(f"{path}: the name of an ONNX file must end in .onnx")

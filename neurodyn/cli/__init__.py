@@ -5,7 +5,8 @@ import gc
 import sys
 import traceback
 import warnings
-from typing import Annotated, Any
+from io import TextIOWrapper
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -57,6 +58,7 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:  # the process ends with the command, and a last collection would only delay that
         atexit.register(gc.freeze)
+        cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")  # as stderr, for users' names
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

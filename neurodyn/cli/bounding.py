@@ -1,10 +1,11 @@
 """`bound`."""
 
 from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 import neurodyn as nd
 from neurodyn.cli import options as o
@@ -17,13 +18,21 @@ LOSS = ("training_loss", "loss_bound", "lipschitz")
 FITTING = ("draws", "epochs", "fit_samples", "seed")
 
 
+def _count(text: str) -> int:
+    if not float(text).is_integer():
+        raise BadParameter(f"{text} is not a whole number")
+    return int(Decimal(text))
+
+
 def bound(
     source: Annotated[
-        Path | None, Argument(metavar="[RUN]", help="A run folder; or give the sizes.", show_default=False)
+        Path | None, Argument(metavar="RUN", help="A run folder; or give the sizes.", show_default=False)
     ] = None,
     steps: Annotated[int | None, Option(metavar="T", min=1, help="The steps in a sample.")] = None,
     width: Annotated[int | None, Option(metavar="W", min=1, help="The neurons in the widest layer.")] = None,
-    samples: Annotated[int | None, Option(metavar="N", min=1, help="The training samples.")] = None,
+    samples: Annotated[
+        int | None, Option(metavar="N", parser=_count, help="The training samples, as 1000 or 1e6.")
+    ] = None,
     output_bound: Annotated[
         float | None, Option(metavar="F", help="N_f, the largest output: 1 for spikes or rates.")
     ] = None,
@@ -56,7 +65,7 @@ def bound(
     seed: Annotated[int | None, Option(min=0, help="The estimate's seed; 0 by default.")] = None,
     as_json: o.Json = False,
 ) -> None:
-    """Bound a run's error on new data, or evaluate the Rademacher bounds at given sizes."""
+    """Bound a run's error on new data. Given sizes instead, evaluate the Rademacher bounds."""
     given = {name: value for name, value in locals().items() if value is not None and value is not False}
     if not estimate:
         _refuse(given, FITTING, "needs --estimate")
@@ -97,6 +106,10 @@ def _of_run(source: Path, given: dict[str, Any]) -> "BoundReport":
     _refuse(
         given, ("steps", "width", "samples", "output_bound", *NORMS), "is read from the run; leave it out"
     )
+    if source.is_file():
+        raise nd.InputError(
+            f"{source} is not a run folder; for a NIR file, `neurodyn check` bounds the error"
+        )
     run = nd.load_run(source)
     if run.task.metric == "return":
         reason = f"does not apply to {run.task.name}, which is a control task; leave it out"

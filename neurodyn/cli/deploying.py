@@ -60,7 +60,7 @@ def check(
     reset: o.Reset = None,
     force: o.Force = False,
 ) -> None:
-    """Score a network in float and in fixed point, and give a verdict."""
+    """Score a network in float and fixed point, with a verdict."""
     from neurodyn.checking.report import report_suffix
 
     if report is not None:
@@ -119,6 +119,8 @@ def export(
         )
     opened = o.Opened.of(source, dt, reset)
     notes = opened.network.assumptions
+    if to in (Format.NIR, Format.ONNX) and data is not None:
+        notes += (f"--to {to} writes the float network, so --data is not read",)
     if to == Format.NIR:
         opened.network.save(output, portable=portable, overwrite=force)
     elif to == Format.ONNX:

@@ -21,7 +21,7 @@ def demo(
     ] = None,
     seed: o.Seed = 0,
 ) -> None:
-    """Train digits and CartPole, and check both in snnTorch, float, fixed point and Lava."""
+    """Train digits and CartPole, and check both up to Lava."""
     o.require_writable(output, force=False)
     passed = True
     for task in ("digits", "cartpole"):

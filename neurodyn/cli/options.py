@@ -9,6 +9,12 @@ from typer import Argument, Option
 
 import neurodyn as nd
 
+NOT_NETWORKS = {
+    **dict.fromkeys((".csv", ".npz"), "train on it first, or give it as --data"),
+    **dict.fromkeys((".pt", ".pth"), 'write one in Python with nd.export(model, sample).save("net.nir")'),
+    **dict.fromkeys((".onnx", ".program"), "name the one that it was exported from"),
+}
+
 Source = Annotated[
     Path, Argument(metavar="RUN|FILE.nir", help="A run folder or a NIR file.", show_default=False)
 ]
@@ -34,7 +40,7 @@ Headroom = Annotated[
     float | None, Option(help="Saturate the input at this multiple of its calibrated peak; 4 by default.")
 ]
 Device = Annotated[str | None, Option(help="The torch device to train on; cpu by default.")]
-Epochs = Annotated[int | None, Option(help="Passes over the data, for classification.")]
+Epochs = Annotated[int | None, Option(help="Passes over the data, or for PPO over each rollout.")]
 Updates = Annotated[int | None, Option(help="The most updates, for an environment.")]
 LearningRate = Annotated[float | None, Option(help="Adam's learning rate.")]
 
@@ -68,6 +74,10 @@ class Opened:
         if not source.is_dir():
             if network is not None:
                 raise nd.InputError("--network compares a file with a run's model, so check a run folder")
+            from h5py import is_hdf5
+
+            if (way_out := NOT_NETWORKS.get(source.suffix.lower())) and not is_hdf5(source):
+                raise nd.InputError(f"{source} is not a run folder or a NIR file; {way_out}")
             return cls(nd.load(source, dt=dt, reset=reset), None)
         run = nd.load_run(source)
         if network is None and dt is None and reset is None:

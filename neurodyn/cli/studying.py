@@ -27,12 +27,16 @@ def reproduce(
     ] = None,
     as_json: o.Json = False,
 ) -> None:
-    """Run one of the papers' studies, and judge each of its claims. Exits with 1 if a trial fails."""
+    """Run one of the papers' studies, and judge its claims. Exits with 1 if a trial fails."""
     if malformed := [text for text in overrides or () if "=" not in text]:
         raise nd.InputError(f"--set takes NAME=VALUE, not {malformed[0]!r}")
     settings = {name.strip(): value for name, _, value in (text.partition("=") for text in overrides or ())}
-    report = nd.reproduce(
-        study, output, quick=quick, seeds=seeds, jobs=jobs, scheduler=scheduler, settings=settings
-    )
+    try:
+        report = nd.reproduce(
+            study, output, quick=quick, seeds=seeds, jobs=jobs, scheduler=scheduler, settings=settings
+        )
+    except KeyboardInterrupt:
+        o.say(f"Stopped. Finished trials are kept in {output}; run the same command to resume.")
+        raise
     print(json.dumps(report.to_dict(), indent=2) if as_json else report)
     raise Exit(1 if report.failed else 0)

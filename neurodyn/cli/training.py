@@ -1,6 +1,5 @@
 """`train` and `finetune`."""
 
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +8,7 @@ from typer import Argument, Option
 
 import neurodyn as nd
 from neurodyn.cli import options as o
+from neurodyn.tables import counted
 
 Output = Annotated[
     Path, Option("--output", "-o", metavar="RUN", help="The run folder to write.", show_default=False)
@@ -44,15 +44,23 @@ def train(
     )
     from neurodyn.tasks.builtin import CONTROL_TASKS
 
+    if updates is not None and task not in CONTROL_TASKS:
+        raise nd.InputError(f"--updates does not apply to {task}; use --epochs")
     checkpoint = Path(f"{output.resolve()}.checkpoint.npz") if task in CONTROL_TASKS else None
     if checkpoint and checkpoint.exists():
-        print(f"Resuming from {checkpoint}.", file=sys.stderr)
+        o.say(f"Resuming from {checkpoint}.")
     run = nd.train(task, seed=seed, label=label, checkpoint=checkpoint, **overrides)
     if (columns := run.settings.columns) and run.settings.classes:
         name = repr(columns.label_name) if columns.label_name else columns.label_position
         print(
             f"Learned {len(run.settings.classes)} classes in column {name} from "
             f"{columns.feature_count} features."
+        )
+    if run.settings.kind == "classification" and run.task.encoder is None:
+        length, _, *frame = run.task.sample().shape
+        print(
+            f"Read each sample as {counted(length, 'step')} of shape {tuple(frame)}. "
+            "If the samples have no time axis, give --steps."
         )
     _finish(run, output, force)
     if checkpoint:

@@ -1,5 +1,7 @@
 """Data files: an .npz archive or a table."""
 
+import warnings
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,7 +36,10 @@ class DataFile:
         """The distinct labels, in numeric order if all are whole numbers and otherwise alphabetically."""
         if self.labels is None:
             raise InputError(f"{self.path} has no labels to train on; save them as y")
-        names = {class_name(label) for label in np.unique(self.labels)}
+        counts: Counter[str] = Counter()
+        for label, count in zip(*np.unique(self.labels, return_counts=True), strict=True):
+            counts[class_name(label)] += int(count)
+        names = set(counts)
         if self.labels.dtype.kind == "f" and (odd := [n for n in names if n in MISSING or "." in n]):
             raise InputError(f"{self.path}: the label {min(odd)} is not a class; use whole numbers or text")
         if not 2 <= len(names) <= max(2, len(self.labels) // 2):
@@ -47,6 +52,11 @@ class DataFile:
             raise InputError(
                 f"{self.path}: the labels {other!r} and {folded[other.casefold()]!r} differ only in case; "
                 "spell each class one way"
+            )
+        if lone := sorted(name for name in names if counts[name] == 1):
+            warnings.warn(
+                f"{self.path}: only one sample has the label {listing(lone)}; correct it if it is misspelt",
+                stacklevel=2,
             )
         numeric = all(name.removeprefix("-").isdecimal() for name in names)
         return tuple(sorted(names, key=int) if numeric else sorted(names, key=str.casefold))

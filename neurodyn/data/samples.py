@@ -1,6 +1,7 @@
 """One view of arrays and datasets, read a batch at a time."""
 
 import copy
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
@@ -11,6 +12,7 @@ from neurodyn_exporters.ops import Array
 from neurodyn_exporters.simulator import as_array
 
 BATCH_VALUES = 1 << 23
+MAX_LOOKED_UP = 1000
 
 
 class Batch(NamedTuple):
@@ -32,7 +34,10 @@ class Samples:
         if type(x).__module__.startswith("pandas"):
             x = x.to_numpy()
         if not (hasattr(x, "__len__") and hasattr(x, "__getitem__")) or isinstance(x, str | bytes | dict):
-            raise InputError(f"data must be an array or a dataset with len() and indexing, not {_kind(x)}")
+            hint = "; give its .dataset" if hasattr(x, "dataset") else ""
+            raise InputError(
+                f"data must be an array or a dataset with len() and indexing, not {_kind(x)}{hint}"
+            )
         self._is_array = hasattr(x, "shape") and hasattr(x, "dtype")
         if (self._is_array and (len(x.shape) < 2 or 0 in x.shape)) or not len(x):
             shape = tuple(x.shape) if self._is_array else (0,)
@@ -98,6 +103,15 @@ class Samples:
     def batches(self, size: int | None = None) -> Iterator[Batch]:
         size = size or self.count_within(BATCH_VALUES)
         return (self.read(slice(start, start + size)) for start in range(0, len(self), size))
+
+    def share_in(self, other: "Samples") -> float:
+        """The share of these samples that `other` holds too, from at most 1,000 evenly spaced ones."""
+        probes = list(self.subset(slice(None, None, math.ceil(len(self) / MAX_LOOKED_UP)))._hashes())
+        found = set(probes).intersection(other._hashes())
+        return sum(probe in found for probe in probes) / len(probes)
+
+    def _hashes(self) -> Iterator[int]:
+        return (hash(sample.tobytes()) for batch in self.batches() for sample in batch.x)
 
     def _take(self, rows: Array) -> Array:
         if isinstance(self._x, np.ndarray):

@@ -40,6 +40,8 @@ KINDS: dict[str, type[Flow | Static | Jitter | Linear | Poisson | Rate]] = {
 
 def encode(encoder: Encoder, features: Array) -> Array:
     """Call any encoder, and check what it gives."""
+    if isinstance(encoder, type):
+        raise InputError(f"the encoder is a class; give an instance, such as {encoder.__name__}()")
     x = as_array(encoder(features))
     if x.ndim < 3 or x.shape[1] != len(features) or not x.size:
         raise InputError(

@@ -1,7 +1,7 @@
 """The bounds of "Generalization Bounds of Spiking Neural Networks via Rademacher Complexity".
 
 `corrected` is what the paper's lemmas give, and `printed` is what its theorems say, for comparison only.
-docs/theory.md has the derivation. Logarithms are natural.
+docs/studies/xor.md has the derivation. Logarithms are natural.
 """
 
 import math
@@ -202,6 +202,10 @@ class GeneralisationBound:
     confidence: float = CONFIDENCE
 
     def __post_init__(self) -> None:
+        if not isinstance(self.rademacher, RademacherBound):
+            raise InputError(
+                f"GeneralisationBound takes a RademacherBound, not a {type(self.rademacher).__name__}"
+            )
         require_size(self, "training_loss", "loss_bound", "lipschitz")
         require_number(self, "loss_bound", "lipschitz", above=0)
         require_between(self, "training_loss", high=self.loss_bound)

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from scipy.special import exprel
@@ -93,7 +94,7 @@ class Form(ABC):
         """
         from neurodyn.theory import layers
 
-        if not all(isinstance(size, int) and size > 0 for size in (inputs, outputs)):
+        if not all(isinstance(size, Integral) and size > 0 for size in (inputs, outputs)):
             self._refuse(f"a layer's sizes must be positive whole numbers, not {inputs!r} and {outputs!r}")
         return layers.weighted(inputs, outputs, bias, self.scale, self.neurons(spike_grad, output=output))
 
@@ -220,7 +221,7 @@ class SRM(Form):
     @classmethod
     def of_decay(cls, beta: float) -> Self:
         """The form with a gain of 1 whose neurons are `snntorch.Leaky(beta)`."""
-        if not 0 < beta < 1:
+        if not (isinstance(beta, Real) and 0 < beta < 1):
             raise InputError(f"SRM: beta must be between 0 and 1, not {beta!r}")
         tau_m = -1 / math.log(beta)
         return cls(tau_m, resistance=tau_m)

@@ -11,7 +11,7 @@ _WIDE = Context(prec=17, Emax=MAX_EMAX, Emin=MIN_EMIN, traps=[])
 
 @dataclass(frozen=True)
 class Magnitude:
-    """The number sign * exp(log). It adds to, multiplies with and compares with floats and its own kind.
+    """The number sign * exp(log). It takes + - * / and comparisons, with floats and its own kind.
 
     `float(x)` is infinite past 1.8e308. `f"{x:.3g}"` works beyond that, and gives "4.92e+439".
     """
@@ -47,7 +47,28 @@ class Magnitude:
     __rmul__, __radd__ = __mul__, __add__
 
     def __sub__(self, other: "float | Magnitude") -> "Magnitude":
-        return self + Magnitude.of(other) * -1
+        return self + -Magnitude.of(other)
+
+    def __rsub__(self, other: float) -> "Magnitude":
+        return -self + other
+
+    def __neg__(self) -> "Magnitude":
+        return Magnitude(self.log, -self.sign)
+
+    def __truediv__(self, other: "float | Magnitude") -> "Magnitude":
+        other = Magnitude.of(other)
+        if other.sign == 0:
+            raise ZeroDivisionError("division by zero")
+        return self * Magnitude(-other.log, other.sign)
+
+    def __rtruediv__(self, other: float) -> "Magnitude":
+        return Magnitude.of(other) / self
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, int | float | Magnitude):
+            return NotImplemented
+        other = Magnitude.of(other)
+        return (self.log, self.sign) == (other.log, other.sign)
 
     def __lt__(self, other: "float | Magnitude") -> bool:
         return (self - other).sign < 0

@@ -50,7 +50,10 @@ def bound(
     from neurodyn_hw_targets.emulator import Emulator
 
     if not isinstance(run, Run):
-        raise InputError(f"bound takes a Run, not a {type(run).__name__}; see train and load_run")
+        raise InputError(
+            f"bound takes a Run, not a {type(run).__name__}; see train and load_run. For a model or a "
+            "network, use check(model, task).error_bound"
+        )
     HeldOutBound(0, 1, confidence)  # refuse a bad one before the work
     _require_applicable(run.task, from_norms, min_return)
     subject, chip = Subject.of(run, task), target_for(run, target)
