@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.core.typing.templates import infer_global, make_concrete_template
 from numba.extending import lower_builtin
 
-from neurodyn_exporters.lanes import WIDE_FLOATS, WIDE_LANES, coerce
+from neurodyn_exporters.lanes import HAS_AVX512, WIDE_FLOATS, WIDE_LANES, coerce
 
 LANES = WIDE_LANES
 FLOAT_BYTES = 4
@@ -56,12 +56,21 @@ def _pointer(builder: Any, base: Any, offset: Any, kind: Any = _VECTOR.element) 
     return builder.bitcast(place, kind.as_pointer())
 
 
-def _masked(context: Any, builder: Any, base: Any, offset: Any, count: Any) -> tuple[Any, Any, Any]:
-    """The pointer, alignment and mask that LLVM's masked loads and stores take."""
-    mask = builder.fcmp_ordered(
-        "<", _VECTOR([*map(float, range(LANES))]), coerce(context, builder, count, _int, _lanes)
-    )
-    return _pointer(builder, base, offset, _VECTOR), cgutils.int32_t(FLOAT_BYTES), mask
+def _access(context: Any, builder: Any, base: Any, offset: Any, count: Any, whole: Any, masked: Any) -> Any:
+    """Emit `whole(pointer)` where `count` fills the vector, and otherwise `masked(pointer, alignment, mask)`.
+
+    Only AVX-512 masks for free. AMD's AVX2 takes many times as long over a masked store as a plain one.
+    """
+    pointer = _pointer(builder, base, offset, _VECTOR)
+    fills = cgutils.false_bit if HAS_AVX512 else builder.icmp_signed(">=", count, count.type(LANES))
+    has_any = cgutils.true_bit if HAS_AVX512 else builder.icmp_signed(">", count, count.type(0))
+    with builder.if_else(fills, likely=True) as (then, otherwise):
+        with then:
+            whole(pointer)
+        with otherwise, builder.if_then(has_any):
+            limit = coerce(context, builder, count, _int, _lanes)
+            mask = builder.fcmp_ordered("<", _VECTOR([*map(float, range(LANES))]), limit)
+            masked(pointer, cgutils.int32_t(FLOAT_BYTES), mask)
 
 
 @_instruction(_lanes(_float))
@@ -85,23 +94,23 @@ def poke(context: Any, builder: Any, base: Any, offset: Any, value: Any) -> None
 @_instruction(_lanes(_int, _int, _int))
 def load(context: Any, builder: Any, base: Any, offset: Any, count: Any) -> Any:
     """At most `count` numbers from `offset` floats past `base`. The other lanes are 0, and are not read."""
-    place = _masked(context, builder, base, offset, count)
-    return _call(builder, f"llvm.masked.load.v{LANES}f32.p0", _VECTOR, *place, _ZEROS)
+    name, loaded = f"llvm.masked.load.v{LANES}f32.p0", cgutils.alloca_once_value(builder, _ZEROS)
+    _access(
+        context, builder, base, offset, count,
+        lambda pointer: builder.store(builder.load(pointer, align=FLOAT_BYTES, typ=_VECTOR), loaded),
+        lambda *place: builder.store(_call(builder, name, _VECTOR, *place, _ZEROS), loaded),
+    )  # fmt: skip
+    return builder.load(loaded)
 
 
 @_instruction(types.void(_int, _int, _int, _lanes))
 def store(context: Any, builder: Any, base: Any, offset: Any, count: Any, value: Any) -> None:
     """Write at most the first `count` lanes `offset` floats past `base`."""
-    # AVX2's masked store takes ten times as long as a plain one on AMD's processors.
-    with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES)), likely=True) as (
-        whole,
-        partial,
-    ):
-        with whole:
-            builder.store(value, _pointer(builder, base, offset, _VECTOR), align=FLOAT_BYTES)
-        with partial, builder.if_then(builder.icmp_signed(">", count, count.type(0))):
-            place = _masked(context, builder, base, offset, count)
-            _call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), value, *place)
+    _access(
+        context, builder, base, offset, count,
+        lambda pointer: builder.store(value, pointer, align=FLOAT_BYTES),
+        lambda *place: _call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), value, *place),
+    )  # fmt: skip
 
 
 @_instruction(types.void(_int, _int, _int, _int))
