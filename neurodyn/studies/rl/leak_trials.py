@@ -15,6 +15,7 @@ from neurodyn.training.settings import PolicySettings, PPOSettings, ReinforceSet
 from neurodyn.validation import require_between, require_count
 
 CARTPOLE, LANDER = "cartpole", "lunarlander"
+BEST_BETA = 0.5  # in the paper, where it is also slow to solve LunarLander
 LSTM_GRADIENT_MOVES = 64  # under PPO. Every other gradient is cut at each step
 
 
@@ -26,7 +27,8 @@ class Settings:
         seeds: On CartPole. LunarLander takes the first `lander_seeds` of them.
         extra_beta: The leak of the two agents beyond the paper. The learned leaks start there.
         cartpole_steps, lander_steps: The control's equal budgets of environment steps.
-        cartpole_max_steps, lander_max_steps: Where the paper's protocol is cut short.
+        cartpole_max_steps, lander_max_steps: Where the paper's protocol is cut short. Landers at
+            `BEST_BETA` get twice as many.
         test_episodes: Scored at each difficulty.
         lava: Whether the first seed's spiking agents also play in Lava.
     """
@@ -103,13 +105,14 @@ def training_settings(environment: str, agent: str, hidden: int, seed: int) -> P
     )
 
 
-def _protocols(settings: Settings, environment: str, agent: str) -> dict[str, Protocol]:
+def _protocols(settings: Settings, environment: str, agent: str, beta: float | None) -> dict[str, Protocol]:
     if environment == CARTPOLE:
         episodes = 3000 if agent in (agents.MLP, agents.LSTM) else 6000
         own = Protocol(episodes=episodes, steps=settings.cartpole_max_steps, check_every=50, patience=1000)
         equal = Protocol(steps=settings.cartpole_steps)
     else:
-        own = Protocol(episodes=15_000, steps=settings.lander_max_steps, check_every=200, patience=2000)
+        cap = settings.lander_max_steps * (2 if beta == BEST_BETA else 1)
+        own = Protocol(episodes=15_000, steps=cap, check_every=200, patience=2000)
         equal = Protocol(steps=settings.lander_steps)
     own.threshold = SUCCESS[environment]
     return {FIRST_SUCCESS: own, EQUAL: equal}
@@ -124,7 +127,7 @@ def run_trial(settings: Settings, trial: Trial, data: Data) -> Outcome:
     with make_learner(
         model, task, training_settings(environment, agent, settings.hidden, trial.seed)
     ) as learner:
-        snapshots, curves = train(learner, _protocols(settings, environment, agent))
+        snapshots, curves = train(learner, _protocols(settings, environment, agent, trial["beta"]))
     scorer, target = Scorer(task, settings.test_episodes), prepared_target(settings.target, data)
     for snapshot in snapshots if agent == agents.LEARNED else ():
         leaks = np.concatenate([value for name, value in snapshot.weights.items() if name.endswith("beta")])
