@@ -157,6 +157,7 @@ def of(agent, **match):
 
 
 ROBUST, FAILED = {"harder": 180}, {"easy": 9, "harder": 15, "stop": "stalled"}
+CUT_SHORT = FAILED | {"stop": "step limit"}
 SLOW = {"episodes": 4000, "steps": 400_000}
 
 
@@ -171,6 +172,8 @@ SLOW = {"episodes": 4000, "steps": 400_000}
         ("better than the MLP", [(of(BEST), {"easy": 120})], Verdict.CONFOUNDED),
         ("better than the MLP", [(of(BEST), FAILED)], Verdict.NOT_REPRODUCED),
         ("better than the MLP", [(of(MLP), FAILED)], Verdict.REPRODUCED),
+        ("better than the MLP", [(of(BEST), CUT_SHORT)], Verdict.INCONCLUSIVE),
+        ("better than the MLP", [(of(MLP), CUT_SHORT)], Verdict.INCONCLUSIVE),
         ("best of the Leaky", [(of(BEST), ROBUST)], Verdict.REPRODUCED),
         (
             "best of the Leaky",
@@ -190,12 +193,14 @@ SLOW = {"episodes": 4000, "steps": 400_000}
         ),
         ("worse than Leaky", [(of(("rleaky", 1.0)), FAILED)], Verdict.REPRODUCED),
         ("worse than Leaky", [(of(("leaky", 1.0)), FAILED)], Verdict.NOT_REPRODUCED),
+        ("worse than Leaky", [(of(("rleaky", 1.0)), CUT_SHORT)], Verdict.INCONCLUSIVE),
         ("no leak", [(of(BEST), ROBUST)], Verdict.REPRODUCED),
         ("no leak", [(of(("leaky", 1.0)), ROBUST)], Verdict.NOT_REPRODUCED),
         ("and from 0.9", [(of(("rleaky", 0.3)), FAILED)], Verdict.REPRODUCED),
         ("and from 0.9", [(of(("rleaky", 0.5)), FAILED)], Verdict.NOT_REPRODUCED),
         ("reliably", [(of(("leaky", 0.3)), FAILED)], Verdict.REPRODUCED),
         ("reliably", [(of(BEST, seed=0), FAILED)], Verdict.PARTLY),
+        ("reliably", [(of(BEST), CUT_SHORT)], Verdict.INCONCLUSIVE),
         ("reliably", [(of(BEST), FAILED)], Verdict.NOT_REPRODUCED),
         # A run that stalls early is not a quick one.
         (

@@ -72,6 +72,7 @@ def generalises_better(
             verdict, reason = Verdict.NOT_REPRODUCED, f"It is behind {', '.join(ahead)}."
         elif (beaten := list(verdicts.values()).count(Verdict.REPRODUCED)) < len(rivals):
             reason = f"It is shown to lead {beaten} of {len(rivals)} rivals."
+    verdict, reason = _unless_cut_short(verdict, reason, protocols[-1], [agent], rivals)
     ours = _listed(protocols, (f"{estimate(effect):+.1f}" for effect in leads[nearest]))
     return Claim(
         statement=statement,
@@ -130,7 +131,7 @@ def learns_slower(statement: str, scores: Scores, agent: Agent, rivals: Sequence
         ours=f"ratio of episodes {_ratios(episodes)}",
         control=f"ratio of steps {_ratios(steps)}",
         verdict=verdict,
-        reason=f"{reason} {_capped(scores, [agent, *rivals])}".strip(),
+        reason=f"{reason} {capped(scores, [agent, *rivals])}".strip(),
     )
 
 
@@ -156,7 +157,7 @@ def speeds_up(statement: str, scores: Scores, sweep: Sequence[Agent]) -> Claim:
         ours=f"the share of pairs in that order, less the share against it, is {estimate(episodes):+.2f}",
         control=f"counting steps {estimate(steps):+.2f}",
         verdict=verdict,
-        reason=f"{reason} {_capped(scores, sweep)}".strip(),
+        reason=f"{reason} {capped(scores, sweep)}".strip(),
     )
 
 
@@ -168,6 +169,7 @@ def trains_worse(statement: str, scores: Scores, weak: Sequence[Agent], strong: 
 
     own, left = deficit(scores), deficit(scores.under(EQUAL))
     verdict, reason = decide([own - MARGIN], {EQUAL: [survival(own, left)]})
+    verdict, reason = _unless_cut_short(verdict, reason, scores, strong, weak)
     theirs = (
         pd.Series([published.entry(scores, agent).easy for agent in group], dtype=float).mean()
         for group in (weak, strong)
@@ -181,22 +183,28 @@ def trains_worse(statement: str, scores: Scores, weak: Sequence[Agent], strong: 
         ours=f"Easy return {estimate(-own):+.1f}; {counts} runs solved",
         control=f"{EQUAL} {estimate(-left):+.1f}",
         verdict=verdict,
-        reason=f"{reason} {_capped(scores, [*weak, *strong])}".strip(),
+        reason=reason,
     )
 
 
 def trains_reliably(statement: str, scores: Scores, group: Sequence[Agent]) -> Claim:
-    """Reproduced if every run solves Easy, and partly if most do."""
+    """Reproduced if every run solves Easy, and partly if most do. One cut short could go either way."""
     runs = [solved for agent in group for solved in scores.solved(agent)]
-    verdict = Verdict.PARTLY if 2 * sum(runs) > len(runs) else Verdict.NOT_REPRODUCED
-    if all(runs):
-        verdict = Verdict.REPRODUCED if runs else Verdict.NOT_TESTED
+    least, most = (
+        Verdict.REPRODUCED
+        if count == len(runs)
+        else Verdict.PARTLY
+        if 2 * count > len(runs)
+        else Verdict.NOT_REPRODUCED
+        for count in (sum(runs), sum(runs) + _cut_short(scores, group))
+    )
+    verdict = least if least == most else Verdict.INCONCLUSIVE
     return Claim(
         statement=statement,
         published="none is marked as failed",
         ours=f"{_solved(scores, group)} runs solved",
-        verdict=verdict,
-        reason=_capped(scores, group),
+        verdict=verdict if runs else Verdict.NOT_TESTED,
+        reason=capped(scores, group),
     )
 
 
@@ -205,6 +213,20 @@ def _solved(scores: Scores, group: Sequence[Agent]) -> str:
     return f"{sum(runs)} of {len(runs)}"
 
 
-def _capped(scores: Scores, group: Sequence[Agent]) -> str:
-    count = sum((scores.stops(agent) == STEP_LIMIT).sum() for agent in group)
+def _unless_cut_short(
+    verdict: Verdict, reason: str, scores: Scores, ahead: Sequence[Agent], behind: Sequence[Agent]
+) -> tuple[Verdict, str]:
+    """For a claim that `ahead` beats `behind`. A side does not lose on runs that our own cap ended."""
+    losers = {Verdict.REPRODUCED: behind, Verdict.NOT_REPRODUCED: ahead}.get(verdict, [])
+    if _cut_short(scores, losers):
+        verdict, reason = Verdict.INCONCLUSIVE, f"It would be {verdict}, but the losing side was cut short."
+    return verdict, f"{reason} {capped(scores, [*ahead, *behind])}".strip()
+
+
+def _cut_short(scores: Scores, group: Sequence[Agent]) -> int:
+    return sum(int((scores.stops(agent) == STEP_LIMIT).sum()) for agent in group)
+
+
+def capped(scores: Scores, group: Sequence[Agent]) -> str:
+    count = _cut_short(scores, group)
     return f"Our cap on steps ended {count} of these runs." if count else ""

@@ -26,6 +26,8 @@ DEPARTURES = (
     *method.DEPARTURES,
 )
 NOTES = (
+    "At delta -1.5 the encoder's output grows about 200,000-fold within its five frames. A chip has to hold "
+    "the first frame and the last in the same integers.",
     "The SNN is reset at each step of the environment, which waits for its answer. The chip's latency "
     "therefore changes no action, and the study rl-leak asks about it instead.",
     "The SNN's scores are counts of 0 to 5 spikes. Sampling from them always leaves some chance of the other "

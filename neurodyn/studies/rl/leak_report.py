@@ -140,7 +140,9 @@ def _departures(settings: Settings) -> list[str]:
     return [
         f"The paper's protocol is capped at {settings.cartpole_max_steps:,} steps on CartPole and "
         f"{settings.lander_max_steps:,} on LunarLander. The tables count the runs that reach this step "
-        "limit, which might have solved Easy later.",
+        "limit, which might have solved Easy later. A claim about returns is therefore inconclusive if its "
+        "losing side has such runs, and one about reliability if they could change it. Where the cap is the "
+        "equal budget, such a run is the same under both protocols.",
         "PPO's rollouts are whole episodes, so they run past 2,048 steps, and checks come at their ends. An "
         "episode that runs out of time is bootstrapped. The released code cuts rollouts within an episode, "
         "takes both kinds of cut for a true end, and replays the rest of a cut episode from a zero state.",

@@ -8,7 +8,7 @@ import pandas as pd
 from neurodyn.studies.effects import estimate, judge
 from neurodyn.studies.results import Results
 from neurodyn.studies.rl import agents, published
-from neurodyn.studies.rl.claims import MARGIN
+from neurodyn.studies.rl.claims import MARGIN, capped
 from neurodyn.studies.rl.measures import DIFFICULTIES, LINEAR_RULE, Agent, Scores
 from neurodyn.studies.rl.protocols import EQUAL
 from neurodyn.studies.rl.scoring import DELAYED, EASY, FIXED, FLOAT, LAVA, VERY_HARD
@@ -84,6 +84,7 @@ def repairs(statement: str, scores: Scores, beta: float) -> Claim:
     changes = against(scores, FLOAT)
     ours = f"in fixed point, against {plain} in float with no latency: {_at_ends(changes)}"
     nothing = len(scores.returns(plain)) and not scores.learns(plain)
+    reason = f"{plain} did not learn Easy, so there is nothing to repair." if nothing else ""
     return Claim(
         statement=statement,
         published=NOT_ASKED,
@@ -91,7 +92,7 @@ def repairs(statement: str, scores: Scores, beta: float) -> Claim:
         control=f"{EQUAL}: {_at_ends(against(scores.under(EQUAL), FLOAT))}; "
         f"against it in fixed point: {_at_ends(against(scores, FIXED))}",
         verdict=Verdict.NOT_TESTED if nothing else _answer([change + MARGIN for change in changes]),
-        reason=f"{plain} did not learn Easy, so there is nothing to repair." if nothing else "",
+        reason=f"{reason} {capped(scores, [late, plain])}".strip(),
     )
 
 
@@ -110,6 +111,7 @@ def learned_leaks_help(statement: str, scores: Scores, beta: float) -> Claim:
         ours=f"Very Hard, against {plain}: {gain:+.1f}{leaks}",
         control=f"{EQUAL} {equal:+.1f}",
         verdict=_if_tested(gain.count, gain.above(0)) if settled else Verdict.INCONCLUSIVE,
+        reason=capped(scores, [learned, plain]),
     )
 
 
