@@ -20,8 +20,8 @@ CHANNELS = [(1, 2, 3), (3, 12, 32), (2, 16, 17), (2, 33, 8)]
 
 def forced(simulator, by_windows):
     groups = simulator._layout.plan.groups
-    assert (groups["end_block"] > groups["first_block"]).all()
-    groups["busy_from"] = 0 if by_windows else 1 << 40
+    assert (groups["end_block"] > groups["first_block"]).all() or not by_windows
+    groups["busy_from"] = groups["spikes_busy_from"] = 0 if by_windows else 1 << 40
     return simulator
 
 
@@ -79,6 +79,38 @@ def test_integer_sums_equal_a_matrix_product(channels, by_windows):
     assert 0.1 < traces["a"].spikes.mean() < 0.9
     np.testing.assert_array_equal(traces["a"].current, summed(first, x, -8))
     np.testing.assert_array_equal(traces["b"].current, summed(second, traces["a"].spikes, -1))
+
+
+@pytest.mark.parametrize(("inputs", "weight"), [(14, 255), (15, 255), (14, -256), (15, -256)])
+@pytest.mark.parametrize("outputs", [4, 48])
+def test_spikes_are_summed_in_16_bits_only_where_they_cannot_wrap(inputs, weight, outputs):
+    """Nine taps of 14 channels stay within 16 bits, and those of 15 do not."""
+    wiring = Wiring.sliding(np.full((3, 3, inputs, outputs), weight, np.int16), SIDES, SIDES, *[(1, 1)] * 3)
+    program = program_of(
+        wiring.shape[1], [population("a", wiring.shape[0])], [SynapseGroup(INPUT, "a", wiring, -3)]
+    )
+    x = 3 * (np.random.default_rng(0).random((3, 1, wiring.shape[1])) < [[[1]], [[0.5]], [[0.01]]])
+    emulator = forced(nd.Emulator(program), by_windows=False)
+    assert bool(emulator._layout.plan.groups["spikes_at_once"][0]) == (inputs == 14)
+    np.testing.assert_array_equal(emulator.run(x, record=True).traces["a"].current, summed(wiring, x, -3))
+
+
+def test_every_integer_is_the_same_for_any_threads_and_batch():
+    network = two_convolutions((2, 16, 17), stride=1)
+    x = np.random.default_rng(1).normal(0.3, 1, (12, 9, *network.input_shape)).astype(np.float32)
+    program = nd.compile(network, calibration=x / 8)
+    program = replace(program, target=replace(program.target, state_bits=16))
+    whole, threaded = (nd.Emulator(program, threads=n).run(x, record=True) for n in (1, 4))
+    alone = [nd.Emulator(program).run(x[:, k : k + 1], record=True) for k in range(9)]
+    assert whole.clipped_inputs == threaded.clipped_inputs == sum(r.clipped_inputs for r in alone) > 0
+    assert whole.overflows == threaded.overflows != {}
+    for name, trace in whole.traces.items():
+        assert trace.spikes.any()
+        for counts in threaded.spike_counts[name], sum(r.spike_counts[name] for r in alone):
+            np.testing.assert_array_equal(counts, trace.spikes.sum(axis=(0, 1)))
+        for signal, values in vars(trace).items():
+            np.testing.assert_array_equal(getattr(threaded.traces[name], signal), values)
+            np.testing.assert_array_equal(np.hstack([getattr(r.traces[name], signal) for r in alone]), values)
 
 
 def test_input_past_16_bits_is_not_cut_down_to_fit_a_window():

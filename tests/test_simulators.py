@@ -61,6 +61,20 @@ def test_overflow_and_clipping_are_counted():
     assert result.output.ravel().tolist() == [1, 0, 0], "an inhibited current that wraps round fires"
 
 
+@pytest.mark.parametrize("neurons", [3, 150])
+@pytest.mark.parametrize("values", [[1], [-3], [2, 2, 2, 2, 2, 5]])
+def test_dense_sums_equal_a_matrix_product(neurons, values):
+    """Events of one value are summed in 16 bits, which 129 of the first two rows' weights would overflow."""
+    rng = np.random.default_rng(0)
+    weights = rng.integers(-256, 256, (neurons, 300))
+    weights[:2] = [[255], [-256]]
+    shares = np.reshape([1, 0.5, 0, 0.003, 0.003, 0.1, 0.01, 1], (-1, 1, 1))
+    x = rng.choice(values, (8, 20, 300)) * (rng.random((8, 20, 300)) < shares)
+    x[:, 2:] = 0  # or it would be multiplied in tiles
+    trace = nd.Emulator(one_layer(weights, du=4095, dv=4095, vth=1, exponent=-3)).run(x, record=True).traces
+    np.testing.assert_array_equal(trace["lif"].current, x @ weights.T >> 3 << 6)
+
+
 def test_a_loihi_recording_of_25_neurons(reference_data):
     def raster(name, neurons):
         neuron, step = np.loadtxt(reference_data / "traces" / name, dtype=int).T

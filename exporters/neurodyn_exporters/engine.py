@@ -4,18 +4,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neurodyn_exporters.delivery import close_events, event_list
+from neurodyn_exporters.delivery import close_events, event_count, event_list
 from neurodyn_exporters.lanes import (
-    HAS_AVX512,
     LANES,
     bits,
     count_ones,
+    filled,
     inlined,
     load,
-    packed,
+    mask_of,
     prefetch,
     rounded,
     store,
+    store_packed,
     where,
 )
 from neurodyn_exporters.layout import (
@@ -24,8 +25,9 @@ from neurodyn_exporters.layout import (
     CURRENT,
     FEEDBACK,
     INPUT_SOURCE,
+    QUIET_VECTORS,
+    REGISTERS,
     SIGNALS,
-    SPIKES,
     TILE_STEPS,
     VOLTAGE,
     Plan,
@@ -46,7 +48,8 @@ RULES: dict[Reset, int] = {
 }
 
 
-_REGISTERS = len(SIGNALS)
+_SIGNALS = len(SIGNALS)
+_QUIET_ONE_IN = 64  # with fewer events than this, most vectors are empty and a branch predicts well
 _TILE_ABOVE = 0.2  # the share of non-zero input values from which tiles beat events
 
 
@@ -111,6 +114,8 @@ def begin_sample(plan: Plan, state: State, scratch: Scratch, row: int) -> None:
     width = state.registers.shape[1]
     for at in range(row * width, (row + 1) * width, LANES):
         store(state.registers, at, 0)
+    for at in range(0, state.fired.shape[1], LANES):
+        store(state.fired, row * state.fired.shape[1] + at, 0)
     for slot in range(0, scratch.tile.size, LANES):  # the last tile may have run past the end
         store(scratch.tile, slot, 0)
     given, bias = plan.sources[INPUT_SOURCE], plan.sources[BIAS_SOURCE]
@@ -121,30 +126,38 @@ def begin_sample(plan: Plan, state: State, scratch: Scratch, row: int) -> None:
 
 
 @inlined
-def _emit_neurons(plan: Plan, state: State, end: int, slot: int, active: Any) -> Any:
-    """Append the `active` lanes of the neurons from `slot`, at `end`. Returns the new end."""
-    # Packing is one instruction with AVX-512, and there a mispredicted branch would cost more.
-    if HAS_AVX512 or bits(active):
-        store(state.event_neurons, end, packed(load(plan.neuron_at, slot), active))
-    return end + count_ones(bits(active))
-
-
-@inlined
 def emit(plan: Plan, state: State, end: int, slot: int, values: Any) -> Any:
-    """The same for the non-zero lanes of `values`, which go with them."""
-    active = values != 0
-    if HAS_AVX512 or bits(active):
-        store(state.event_values, end, packed(values, active))
-    return _emit_neurons(plan, state, end, slot, active)
+    """Append the non-zero lanes of the vector at `slot` as events, at `end`. Returns the new end."""
+    active = bits(values != 0)
+    store_packed(state.event_values, end, values, active)
+    store_packed(state.event_neurons, end, load(plan.neuron_at, slot), active)
+    return end + count_ones(active)
 
 
 @inlined
-def emit_spikes(plan: Plan, state: State, end: int, row: int, layer: Any) -> Any:
-    """The same for a whole layer's spikes."""
-    for slot in range(layer.start, layer.start + layer.width, LANES):
-        fired = load(state.registers, locate(plan, state, row, slot)[0] + SPIKES) != 0
-        end = _emit_neurons(plan, state, end, slot, fired)
+def emit_spikes(
+    plan: Plan, state: State, job: Job, row: int, layer: Any, end: int, sent: bool, counted: bool
+) -> Any:
+    """Append a layer's spikes as events if they are `sent`, and add them to the totals if `counted`."""
+    first, last, one = layer.start, layer.start + layer.width, filled(job.spikes, counted)
+    for start in range(first, last, QUIET_VECTORS * LANES):
+        some = np.uint16(0)
+        for ahead in range(QUIET_VECTORS):
+            some |= state.fired.flat[_fired_at(state, row, start) + np.uintp(ahead)]
+        for slot in range(start, min(start + QUIET_VECTORS * LANES, last) if some else 0, LANES):
+            fired = np.int64(state.fired.flat[_fired_at(state, row, slot)])
+            store(job.spikes, slot, load(job.spikes, slot) + where(mask_of(fired), one, 0))
+            if sent:
+                store_packed(state.event_neurons, end, load(plan.neuron_at, slot), fired)
+                end += count_ones(fired)
     return end
+
+
+@inlined
+def input_was_quiet(plan: Plan, state: State, row: int, step: int) -> bool:
+    """Whether, to judge by the step before, it pays to pass over empty vectors of input."""
+    source = plan.sources[INPUT_SOURCE]
+    return bool(event_count(state, row, source, step - 1) * _QUIET_ONE_IN < source.width)
 
 
 @inlined
@@ -179,46 +192,53 @@ def any_unfit(x: Array, whole_numbers: bool, spare: Array) -> bool:
 def locate(plan: Plan, state: State, row: int, slot: int) -> Any:
     """Where the registers and the parameters of the vector at `slot` begin."""
     block = plan.parameters_at[np.uintp(slot) // np.uintp(LANES)]
-    return row * state.registers.shape[1] + _REGISTERS * slot, np.intp(block)
+    return row * state.registers.shape[1] + REGISTERS * slot, np.intp(block)
 
 
 @inlined
-def tile_of(scratch: Scratch, layer: Any, tile_row: int) -> Any:
-    """The flat index of a layer's part of a tile's row, or -1 if there is none."""
-    return tile_row * scratch.tile.shape[1] + layer.start if layer.tiled and tile_row >= 0 else -1
+def _fired_at(state: State, row: int, slot: int) -> Any:
+    return np.uintp(row * state.fired.shape[1]) + np.uintp(slot) // np.uintp(LANES)
+
+
+@inlined
+def _fired(state: State, row: int, slot: int) -> Any:
+    return mask_of(state.fired.flat[_fired_at(state, row, slot)])
 
 
 @inlined
 def take_drive(
-    plan: Plan, state: State, scratch: Scratch, offset: int, at: int, block: int, tile: int, biased: bool
+    plan: Plan, state: State, scratch: Scratch, row: int, slot: int, offset: int, block: int, biased: bool
 ) -> Any:
     """The whole synaptic input of the vector at `offset` of a layer, clearing what it was summed in."""
     drive = load(scratch.sums, offset)
     store(scratch.sums, offset, 0)
-    if tile >= 0:
-        drive = drive + load(scratch.tile, tile + offset)
-        store(scratch.tile, tile + offset, 0)
     if biased:
         drive = drive + load(plan.parameters, block + CONSTANT)
-    return drive + where(load(state.registers, at + SPIKES) != 0, load(plan.parameters, block + FEEDBACK), 0)
+    return drive + where(_fired(state, row, slot), load(plan.parameters, block + FEEDBACK), 0)
 
 
 @inlined
-def keep(state: State, at: int, spikes: Any, current: Any, voltage: Any) -> None:
-    store(state.registers, at + SPIKES, spikes)
+def keep(state: State, row: int, slot: int, at: int, fired: Any, current: Any, voltage: Any) -> None:
+    state.fired.flat[_fired_at(state, row, slot)] = bits(fired)
     store(state.registers, at + CURRENT, current)
     store(state.registers, at + VOLTAGE, voltage)
 
 
 @inlined
-def show(plan: Plan, state: State, job: Job, row: int, layer: Any, frame: int) -> None:
-    """Copy a layer's registers to the output and the traces, if any. `frame` is time * batch + sample."""
-    origin, first = np.uintp(row * state.registers.shape[1]), np.uintp(frame * layer.outputs)
+def show(plan: Plan, state: State, scratch: Scratch, job: Job, row: int, layer: Any, frame: int) -> None:
+    """Copy a layer's signals to the output and the traces, if any. `frame` is time * batch + sample."""
+    plane, first = job.traces.size // _SIGNALS, np.uintp(frame * layer.outputs)
+    for offset in range(0, layer.width if plane or layer.outputs else 0, LANES):
+        slot = layer.start + offset
+        at, spikes = (
+            locate(plan, state, row, slot)[0],
+            where(_fired(state, row, slot), filled(job.traces, 1), 0),
+        )
+        signals = spikes, load(state.registers, at + CURRENT), load(state.registers, at + VOLTAGE)
+        for signal in range(_SIGNALS):
+            if signal == layer.signal:
+                store(scratch.shown, offset, signals[signal])
+            if plane:
+                store(job.traces, signal * plane + frame * job.traces.shape[3] + slot, signals[signal])
     for k in range(np.uintp(layer.outputs)):
-        job.output[first + k] = np.float32(state.registers.flat[origin + plan.outputs[k]]) * plan.gains[k]
-    plane = job.traces.size // _REGISTERS
-    for slot in range(layer.start, layer.start + layer.width if plane else 0, LANES):
-        at = locate(plan, state, row, slot)[0]
-        for signal in range(_REGISTERS):
-            lanes = load(state.registers, at + signal * LANES)
-            store(job.traces, signal * plane + frame * job.traces.shape[3] + slot, lanes)
+        job.output[first + k] = np.float32(scratch.shown[plan.outputs[k]]) * plan.gains[k]

@@ -2,7 +2,8 @@
 
 Numba's loop vectoriser keeps sums in memory and runs short layers mostly in its scalar remainder loop.
 These values stay in registers. They are plain LLVM vectors, which compile for any processor. Operators take
-two vectors, or a vector and then a scalar. Integer lanes are 32 bits wide and wrap. Nothing checks bounds.
+two vectors, or a vector and then a scalar. Integer lanes are 32 bits wide, unless they are called shorts, and
+wrap. Nothing checks bounds.
 """
 
 import operator
@@ -10,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen, config
@@ -48,10 +50,11 @@ class _Vector(types.Type):
 
 
 _INTS, _FLOATS, _MASK = _Vector(types.int32), _Vector(types.float32), _Vector(types.boolean)
-WIDE_FLOATS = _Vector(types.float32, WIDE_LANES)
+_SHORTS, WIDE_FLOATS = _Vector(types.int16), _Vector(types.float32, WIDE_LANES)
 _LLVM = {
     WIDE_FLOATS: ir.VectorType(ir.FloatType(), WIDE_LANES),
     _INTS: ir.VectorType(ir.IntType(32), LANES),
+    _SHORTS: ir.VectorType(ir.IntType(16), LANES),
     _FLOATS: ir.VectorType(ir.FloatType(), LANES),
     _MASK: ir.VectorType(ir.IntType(1), LANES),
 }
@@ -95,6 +98,22 @@ def load(typing: Any, array: Any, index: Any) -> Any:
         return value if stored == _LLVM[vector] else builder.sext(value, _LLVM[vector])
 
     return vector(array, types.intp), emit
+
+
+@_intrinsic
+def load_shorts(typing: Any, array: Any, index: Any) -> Any:
+    """The lanes from flat `index` of an int16 array, left in 16 bits."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address, stored = _address(context, builder, array, *args)
+        return builder.load(address, align=1, typ=stored)
+
+    return _SHORTS(array, types.intp), emit
+
+
+@_intrinsic
+def widened(typing: Any, shorts: Any) -> Any:
+    return _INTS(shorts), lambda context, builder, _, args: builder.sext(args[0], _LLVM[_INTS])
 
 
 @_intrinsic
@@ -150,6 +169,19 @@ def bits(typing: Any, mask: Any) -> Any:
 
 
 @_intrinsic
+def mask_of(typing: Any, lane_bits: Any) -> Any:
+    """The inverse of `bits`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        own = _LLVM[_INTS]([1 << lane for lane in range(LANES)])
+        return builder.icmp_signed(
+            "==", builder.and_(coerce(context, builder, args[0], lane_bits, _INTS), own), own
+        )
+
+    return _MASK(lane_bits), emit
+
+
+@_intrinsic
 def count_ones(typing: Any, value: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, _, args: builder.ctpop(args[0])
 
@@ -169,13 +201,39 @@ def _call(builder: Any, name: str, *args: Any) -> Any:
 
 
 @_intrinsic
-def packed(typing: Any, values: Any, mask: Any) -> Any:
-    """The masked lanes, moved to the front. The others are undefined."""
+def store_packed(typing: Any, array: Any, index: Any, values: Any, lane_bits: Any) -> Any:
+    """Write the chosen lanes side by side from flat `index`. The rest of a vector's length is undefined."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _call(builder, "experimental.vector.compress", *args, ir.Constant(args[0].type, ir.Undefined))
+        address = _address(context, builder, array, args[0], args[1])[0]
+        (_pack_at_once if HAS_AVX512 else _pack_by_table)(context, builder, address, *args[2:])
 
-    return values(values, mask), emit
+    return types.none(array, types.intp, values, types.int64), emit
+
+
+def _pack_at_once(context: Any, builder: Any, address: Any, values: Any, lane_bits: Any) -> None:
+    mask = builder.bitcast(builder.trunc(lane_bits, ir.IntType(LANES)), _LLVM[_MASK])
+    lanes = _call(builder, "experimental.vector.compress", values, mask, values.type(ir.Undefined))
+    builder.store(lanes, address, align=1)
+
+
+def _pack_by_table(context: Any, builder: Any, address: Any, values: Any, lane_bits: Any) -> None:
+    """Without AVX-512, LLVM would move each lane alone. Eight at a time is one permutation with AVX2."""
+    orders = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(np.uint8)
+    constant = cgutils.make_bytearray(orders.tobytes())
+    table = context.insert_unique_const(builder.module, "lane_orders", constant)
+    table = builder.bitcast(table, ir.VectorType(cgutils.int8_t, 8).as_pointer())
+    address = builder.bitcast(address, values.type.element.as_pointer())
+    eight = ir.VectorType(cgutils.int32_t, 8)
+    for first in 0, 8:
+        chosen = builder.and_(builder.lshr(lane_bits, lane_bits.type(first)), lane_bits.type(255))
+        order = builder.zext(builder.load(builder.gep(table, [chosen]), align=1), eight)
+        moved = half = builder.shuffle_vector(values, values, eight(list(range(first, first + 8))))
+        for lane in map(cgutils.int32_t, range(8)):
+            value = builder.extract_element(half, builder.extract_element(order, lane))
+            moved = builder.insert_element(moved, value, lane)
+        builder.store(moved, builder.bitcast(address, half.type.as_pointer()), align=1)
+        address = builder.gep(address, [builder.ctpop(chosen)])
 
 
 @_intrinsic

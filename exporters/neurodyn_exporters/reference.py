@@ -8,6 +8,7 @@ import numpy.typing as npt
 
 from neurodyn_exporters import delivery, engine
 from neurodyn_exporters.circuit import Circuit, to_circuit
+from neurodyn_exporters.dense_delivery import multiply_tile
 from neurodyn_exporters.engine import Job
 from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.kernel_simulator import KernelSimulator
@@ -19,16 +20,14 @@ from neurodyn_exporters.layout import (
     OWN_PARAMETERS,
     TILE_STEPS,
     VOLTAGE,
-    Connection,
     Plan,
-    Readout,
     Scratch,
     State,
-    lay_out,
     table,
 )
 from neurodyn_exporters.network import INPUT, Network
 from neurodyn_exporters.ops import Array
+from neurodyn_exporters.packing import Connection, Readout, lay_out
 from neurodyn_exporters.simulator import Result
 
 _ALPHA, _BETA, _DRIFT, _THRESHOLD, _V_RESET = range(OWN_PARAMETERS, OWN_PARAMETERS + 5 * LANES, LANES)
@@ -60,12 +59,12 @@ def _simulate(
                     plan, job, state, scratch, row, step, frame + ahead * batch, ahead if tiled else -1
                 )
             if tile_row == 0:
-                delivery.multiply_tile(plan, scratch)
+                multiply_tile(plan, scratch)
             for number in range(len(kinds)):
                 layer = plan.sources[FIRST_LAYER + number]
-                delivery.gather(plan, state, scratch, row, layer, step)
-                _update(plan, job, state, scratch, layer, kinds[number], row, step, tile_row)
-                engine.show(plan, state, job, row, layer, frame)
+                delivery.gather(plan, state, scratch, row, layer, step, tile_row)
+                _update(plan, job, state, scratch, layer, kinds[number], row, step)
+                engine.show(plan, state, scratch, job, row, layer, frame)
     return refused
 
 
@@ -123,12 +122,13 @@ def _send_input(
     """Send a frame as events, or to a row of the tile if one is given. Says whether it is unfit."""
     source, inputs = plan.sources[INPUT_SOURCE], job.x.shape[2]
     tail, unfit = delivery.event_list(state, row, source, step), filled(job.x, 0) != 0
+    quiet = engine.input_was_quiet(plan, state, row, step)
     for slot in range(0, inputs, LANES):
         values = engine.input_lanes(job.x, frame * inputs + slot, inputs - slot, scratch.spare)
         unfit = unfit | engine.unfit(values, False)
         if tile_row >= 0:
             store(scratch.frames, tile_row * scratch.frames.shape[1] + slot, values)
-        else:
+        elif not quiet or bits(values != 0):
             tail = engine.emit(plan, state, tail, slot, values)
     delivery.close_events(state, row, source, step, tail)
     return bool(bits(unfit))
@@ -136,39 +136,28 @@ def _send_input(
 
 @inlined
 def _update(
-    plan: Plan,
-    job: Job,
-    state: State,
-    scratch: Scratch,
-    layer: Any,
-    kind: Any,
-    row: int,
-    step: int,
-    tile_row: int,
+    plan: Plan, job: Job, state: State, scratch: Scratch, layer: Any, kind: Any, row: int, step: int
 ) -> None:
     rule, emits_voltage, start, parameters = kind.rule, kind.emits_voltage, layer.start, plan.parameters
-    biased, tile = step >= layer.constant_from, engine.tile_of(scratch, layer, tile_row)
+    biased = step >= layer.constant_from
     tail, watched = delivery.event_list(state, row, layer, step), job.extra.shape[1]
     for offset in range(0, layer.width, LANES):
         slot = start + offset
         at, block = engine.locate(plan, state, row, slot)
-        drive = engine.take_drive(plan, state, scratch, offset, at, block, tile, biased)
+        drive = engine.take_drive(plan, state, scratch, row, slot, offset, block, biased)
         old, threshold = load(state.registers, at + VOLTAGE), load(parameters, block + _THRESHOLD)
         current = load(parameters, block + _ALPHA) * load(state.registers, at + CURRENT) + drive
         decayed = load(parameters, block + _BETA) * old
         peak = engine.integrate(rule, old, decayed, current + load(parameters, block + _DRIFT), threshold)
         voltage = engine.after_spike(rule, old, peak, threshold, load(parameters, block + _V_RESET))
-        fired = peak > threshold
-        engine.keep(state, at, where(fired, filled(parameters, 1), 0), current, voltage)
-        store(job.spikes, slot, load(job.spikes, slot) + where(fired, filled(job.spikes, 1), 0))
+        engine.keep(state, row, slot, at, peak > threshold, current, voltage)
         if emits_voltage:
             tail = engine.emit(plan, state, tail, slot, voltage)
         if watched:
             _raise_peak(job.extra, slot, drive)
             _raise_peak(job.extra, watched + slot, current)
             _raise_peak(job.extra, 2 * watched + slot, peak)
-    if not emits_voltage:
-        tail = engine.emit_spikes(plan, state, tail, row, layer)
+    tail = engine.emit_spikes(plan, state, job, row, layer, tail, not emits_voltage, True)
     delivery.close_events(state, row, layer, step, tail)
 
 

@@ -19,6 +19,7 @@ _MAX_SHAPES = 128
 _MAX_WEIGHTS = 1 << 24
 # Rough costs in cycles: of one vector of weights in a block of windows or on a link, and of starting either.
 _PER_TERM, _PER_BLOCK, _PER_LINK, _PER_EVENT = 4.5, 16, 2 if HAS_AVX512 else 4, 16
+_PER_LINK_IN_SHORTS = 1.5
 
 
 class Windows(NamedTuple):
@@ -60,13 +61,14 @@ def windows_of(wiring: Wiring, weights: Array, source_slots: Array) -> list[Wind
     return found
 
 
-def break_even_events(wiring: Wiring, windows: list[Windows]) -> float:
-    """The number of events in a step from which the windows are quicker."""
+def break_even_events(wiring: Wiring, windows: list[Windows]) -> list[float]:
+    """How many events in a step make the windows quicker, and how many spikes summed in 16 bits."""
     if not windows:
-        return math.inf
+        return [math.inf, math.inf]
     at_once = sum(len(w.corners) * (_PER_BLOCK + _PER_TERM * len(w.terms)) for w in windows)
     vectors, links = len(windows[0].weights), len(wiring.taps) / wiring.in_positions
-    return (at_once * vectors + wiring.shape[1] / LANES) / (_PER_EVENT + _PER_LINK * links * vectors)
+    cycles = at_once * vectors + wiring.shape[1] / LANES
+    return [cycles / (_PER_EVENT + cost * links * vectors) for cost in (_PER_LINK, _PER_LINK_IN_SHORTS)]
 
 
 def _alike(keys: Array, firsts: Array) -> tuple[Array, Array]:

@@ -8,6 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from neurodyn_exporters import delivery, engine
+from neurodyn_exporters.dense_delivery import multiply_tile
 from neurodyn_exporters.engine import Job
 from neurodyn_exporters.kernel_simulator import KernelSimulator
 from neurodyn_exporters.lanes import (
@@ -30,17 +31,15 @@ from neurodyn_exporters.layout import (
     OWN_PARAMETERS,
     TILE_STEPS,
     VOLTAGE,
-    Connection,
     Layout,
     Plan,
-    Readout,
     Scratch,
     State,
-    lay_out,
     table,
 )
 from neurodyn_exporters.network import INPUT
 from neurodyn_exporters.ops import Array
+from neurodyn_exporters.packing import Connection, Readout, lay_out
 from neurodyn_exporters.simulator import Result
 from neurodyn_hw_targets.program import Population, Program, require_program
 from neurodyn_hw_targets.target import ACTIVATION_SHIFT, DECAY_BITS, STATE_BITS, UNITY
@@ -48,6 +47,8 @@ from neurodyn_hw_targets.target import ACTIVATION_SHIFT, DECAY_BITS, STATE_BITS,
 OVERFLOWS = ("accumulator", "current", "voltage", "payload")
 _KEEP_U, _KEEP_V, _THRESHOLD = range(OWN_PARAMETERS, OWN_PARAMETERS + 3 * LANES, LANES)
 _PAYLOAD = OVERFLOWS.index("payload")
+_STOCK = engine.RULES["zero"], 1, -1  # the rule, `fires` and `shift` of Lava's own LIF
+_SUBTRACTING = -1, 1  # its keeps when u holds the membrane
 _HALF_RANGE = 1 << (STATE_BITS - 1)
 
 
@@ -85,14 +86,14 @@ def _emulate(
                     plan, chip, job, state, scratch, row, step, frame, ahead if tiled else -1
                 )
             if tile_row == 0:
-                delivery.multiply_tile(plan, scratch)
+                multiply_tile(plan, scratch)
             for number in range(len(chip.kinds)):
                 layer = plan.sources[FIRST_LAYER + number]
                 shown = t - chip.kinds[number].depth if open_loop else t
-                delivery.gather(plan, state, scratch, row, layer, step)
-                _update(plan, chip, job, state, scratch, number, row, step, 0 <= shown < steps, tile_row)
+                delivery.gather(plan, state, scratch, row, layer, step, tile_row)
+                _update(plan, chip, job, state, scratch, number, row, step, 0 <= shown < steps)
                 if 0 <= shown < steps:
-                    engine.show(plan, state, job, row, layer, shown * batch + sample)
+                    engine.show(plan, state, scratch, job, row, layer, shown * batch + sample)
     return refused
 
 
@@ -166,12 +167,20 @@ def _lay_out(program: Program) -> Layout:
         )
         for g in program.groups
     ]
+    connections = [c if c.source in largest else _halved(c) for c in connections]
     layers = {p.name: (*_kept(p), np.full(p.size, p.vth << ACTIVATION_SHIFT)) for p in program.populations}
     readout = Readout(program.output.population, program.output.signal, program.output.gain)
     undelayed = program.drain_steps > 0 and not any(
         g.delay_steps for g in program.groups if g.source == INPUT
     )
     return lay_out(math.prod(program.input.shape), layers, connections, readout, np.int16, undelayed)
+
+
+def _halved(c: Connection) -> Connection:
+    """Weights of mixed sign are even. Twice as many of their halves can be summed in 16 bits."""
+    if (c.wiring.kernel & 1).any():
+        return c
+    return c._replace(wiring=c.wiring.with_kernel(c.wiring.kernel >> 1), exponent=c.exponent + 1)
 
 
 def _kept(p: Population) -> tuple[Array, Array]:
@@ -203,13 +212,16 @@ def _send_input(
     """
     source, inputs, clipped = plan.sources[INPUT_SOURCE], job.x.shape[2], 0
     low, high = filled(job.x, chip.input_low), filled(job.x, chip.input_high)
-    tail, unfit = delivery.event_list(state, row, source, step), filled(job.x, 0) != 0
+    tail, unfit = delivery.event_list(state, row, source, step), 0
+    quiet = tile_row < 0 and engine.input_was_quiet(plan, state, row, step)
     for slot in range(0, inputs if frame >= 0 else 0, LANES):
         given = engine.input_lanes(job.x, frame * inputs + slot, inputs - slot, scratch.spare)
-        unfit = unfit | engine.unfit(given, chip.whole_numbers)
+        if quiet and not bits(given != 0):
+            continue
         values = rounded(given * load(chip.input_scales, slot))
-        outside = bits((values < low) | (values > high))
-        if outside:
+        outside = bits((values < low) | (values > high))  # as NaN and infinity are
+        if outside or chip.whole_numbers:
+            unfit |= bits(engine.unfit(given, chip.whole_numbers))
             clipped += count_ones(outside)
             values = where(values > high, high, where(values < low, low, values))
         if tile_row >= 0:
@@ -218,7 +230,7 @@ def _send_input(
             tail = engine.emit(plan, state, tail, slot, to_ints(values))
     delivery.close_events(state, row, source, step, tail)
     job.extra[0, 0] += clipped
-    return bool(bits(unfit))
+    return bool(unfit)
 
 
 @inlined
@@ -261,24 +273,53 @@ def _update(
     row: int,
     step: int,
     counted: bool,
-    tile_row: int,
 ) -> None:
-    """Advance one population. Its spikes and overflows add to the totals only if the step is `counted`."""
+    """Advance one population. Its spikes and overflows add to the totals only if the step is `counted`.
+
+    The usual kinds are spelled out as constants, so that each compiles to a loop without their branches.
+    """
     layer, kind = plan.sources[FIRST_LAYER + number], chip.kinds[number]
-    rule, fires, shift, payload_limit, start = (
-        kind.rule,
-        kind.fires,
-        kind.shift,
-        kind.payload_limit,
-        layer.start,
+    place, own = (
+        (plan, chip, job, state, scratch, number, row, step, counted),
+        (kind.rule, kind.fires, kind.shift),
     )
-    biased, tile = step >= layer.constant_from, engine.tile_of(scratch, layer, tile_row)
+    if own == _STOCK and kind.keep_v == _SUBTRACTING[1]:
+        tail = _advance(*place, _STOCK, _SUBTRACTING)
+    elif own == _STOCK and kind.keep_u == 0:
+        tail = _advance(*place, _STOCK, (kind.keep_u & 0, kind.keep_v))
+    else:
+        tail = _advance(*place, own, (kind.keep_u, kind.keep_v))
+    tail = engine.emit_spikes(plan, state, job, row, layer, tail, kind.shift < 0, counted)
+    delivery.close_events(state, row, layer, step, tail)
+
+
+@inlined
+def _advance(
+    plan: Plan,
+    chip: _Chip,
+    job: Job,
+    state: State,
+    scratch: Scratch,
+    number: int,
+    row: int,
+    step: int,
+    counted: bool,
+    kind: Any,
+    keeps: Any,
+) -> Any:
+    """Returns the end of the population's graded events."""
+    layer, payload_limit = plan.sources[FIRST_LAYER + number], chip.kinds[number].payload_limit
+    (rule, fires, shift), (keep_u, keep_v), start, biased = (
+        kind,
+        keeps,
+        layer.start,
+        step >= layer.constant_from,
+    )
     tail, zero = delivery.event_list(state, row, layer, step), filled(job.spikes, 0)
-    keep_u, keep_v = kind.keep_u, kind.keep_v
     for offset in range(0, layer.width, LANES):
         slot = start + offset
         at, block = engine.locate(plan, state, row, slot)
-        drive = engine.take_drive(plan, state, scratch, offset, at, block, tile, biased)
+        drive = engine.take_drive(plan, state, scratch, row, slot, offset, block, biased)
         old, threshold = load(state.registers, at + VOLTAGE), load(plan.parameters, block + _THRESHOLD)
         kept = _decay(load(state.registers, at + CURRENT), load(plan.parameters, block + _KEEP_U), keep_u)
         current, bias = kept + (drive << ACTIVATION_SHIFT), load(chip.bias, slot)
@@ -294,15 +335,12 @@ def _update(
             saturated |= 0 if fires else bits(peak > threshold)
             for column, lanes in enumerate((wide, wrapped, saturated)):
                 job.extra[1 + number, column] += counted * count_ones(lanes)
-        voltage, fired = engine.after_spike(rule, old, peak, threshold, zero), peak > threshold
-        engine.keep(state, at, where(fired, zero + 1, 0), current, voltage)
-        store(job.spikes, slot, load(job.spikes, slot) + where(fired, zero + counted, 0))
+        voltage = engine.after_spike(rule, old, peak, threshold, zero)
+        engine.keep(state, row, slot, at, peak > threshold, current, voltage)
         if shift >= 0:
             tail = engine.emit(plan, state, tail, slot, _clip(voltage >> shift, payload_limit))
             job.extra[1 + number, _PAYLOAD] += counted * count_ones(_beyond(voltage >> shift, payload_limit))
-    if shift < 0:
-        tail = engine.emit_spikes(plan, state, tail, row, layer)
-    delivery.close_events(state, row, layer, step, tail)
+    return tail
 
 
 @inlined
