@@ -96,6 +96,10 @@ def compare(build, task, latency, cut, general=False, seeds=range(16)):
     utils.reset(twin)
 
 
+def test_feedback_too_large_for_the_cache_is_multiplied_in_order():
+    compare(lambda: LSTM(nd.Architecture((4,), (164,), 2)), nd.cartpole(), 0, None, seeds=range(2))
+
+
 @pytest.mark.parametrize(("latency", "cut"), [(0, None), (0, 1), (3, 5)])
 @pytest.mark.parametrize("name", MODELS)
 def test_the_fused_actor_has_the_plain_loops_scores_and_gradients(name, latency, cut):

@@ -61,7 +61,9 @@ def general(inputs=1, actions=2):
 
 def test_move_weights_by_hand():
     centred = np.array([0.5, 1, -0.5])  # the returns are [2, 2] and [1, 0]
-    np.testing.assert_allclose(move_weights([np.array([1, 2]), np.array([1])], 0.5), centred / np.sqrt(0.5) / 3)
+    np.testing.assert_allclose(
+        move_weights([np.array([1, 2]), np.array([1])], 0.5), centred / np.sqrt(0.5) / 3
+    )
     np.testing.assert_allclose(move_weights([np.array([2, 0, 4])], 0.5), [0, -1, 1], atol=1e-7)  # [3, 2, 4]
     assert move_weights([np.array([5.0])], 0.5).tolist() == [0]
 
@@ -82,17 +84,25 @@ def test_the_losses_have_the_gradients_that_torch_derives():
     taken, weights = policy.log_prob(torch.tensor(actions)), torch.tensor(gains)
     ratio = (taken - played.log_prob(torch.tensor(actions))).exp()
     objective = torch.minimum(ratio * weights, ratio.clamp(0.8, 1.2) * weights) + 0.3 * policy.entropy()
-    loss, scores, spans = ClippedLoss(actions, gains, settings), new.detach().numpy(), (slice(70), slice(70, 200))
+    loss, scores, spans = (
+        ClippedLoss(actions, gains, settings),
+        new.detach().numpy(),
+        (slice(70), slice(70, 200)),
+    )
     for span in spans:
         loss(old[span], span)
     ours = np.concatenate([loss(scores[span], span) for span in spans])
-    np.testing.assert_allclose(ours, torch.autograd.grad(-objective.mean(), new, retain_graph=True)[0], atol=1e-12)
+    np.testing.assert_allclose(
+        ours, torch.autograd.grad(-objective.mean(), new, retain_graph=True)[0], atol=1e-12
+    )
     ours = choice_gradient(np.exp(log_softmax(scores)), actions, gains)
     np.testing.assert_allclose(ours, torch.autograd.grad(-(taken * weights).sum(), new)[0], atol=1e-12)
 
 
 @pytest.mark.parametrize("build", [fused, general])
-@pytest.mark.parametrize(("terminates", "max_steps", "value"), [(False, 99, 2), (True, 3, 2), (True, 99, 1.6125)])
+@pytest.mark.parametrize(
+    ("terminates", "max_steps", "value"), [(False, 99, 2), (True, 3, 2), (True, 99, 1.6125)]
+)
 def test_the_critic_tells_a_time_limit_from_an_end(build, terminates, max_steps, value):
     """At a discount of 1/2, an endless run is worth 2. With an end, the mean of 2 - 2^-k for k = 0 to 4."""
     task = nd.Control(lambda: Treadmill(terminates), max_steps=max_steps)
@@ -114,7 +124,9 @@ def test_the_critic_tells_a_time_limit_from_an_end(build, terminates, max_steps,
 def test_a_policy_learns_to_remember_despite_the_chips_latency(build, settings):
     model, task = build(), nd.Control(Recall)
     nd.train_model(model, task, settings)
-    program = nd.compile(network := nd.export(model, torch.ones(1, 1)), calibration=task.calibration(nd.Reference(network)))
+    program = nd.compile(
+        network := nd.export(model, torch.ones(1, 1)), calibration=task.calibration(nd.Reference(network))
+    )
     assert task.evaluate(nd.Emulator(program), task.conditions[0]).scores.mean() == 1
 
 
@@ -213,8 +225,14 @@ def test_a_lander_run_is_saved_and_opened(tmp_path):
         (lambda: nd.PPOSettings(critic_hidden=()), "critic_hidden must be"),
         (lambda: nd.train("digits", checkpoint="x"), "checkpoints are for policies"),
         (lambda: nd.train_model(fused(1, 3), nd.Control(Treadmill)), "one output per action"),
-        (lambda: nd.train_model(fused(), nd.Control(lambda: Treadmill(observation=np.nan))), "NaN or infinity"),
-        (lambda: nd.train_model(general(), nd.Control(Recall), nd.PPOSettings(gradient_moves=1)), "gradient_moves"),
+        (
+            lambda: nd.train_model(fused(), nd.Control(lambda: Treadmill(observation=np.nan))),
+            "NaN or infinity",
+        ),
+        (
+            lambda: nd.train_model(general(), nd.Control(Recall), nd.PPOSettings(gradient_moves=1)),
+            "gradient_moves",
+        ),
     ],
 )
 def test_bad_requests_are_named(call, message):

@@ -26,7 +26,7 @@ class Trajectories:
 
     def __init__(self, problem: Problem, intervals: int) -> None:
         self._problem, self._times, self._coordinates = problem, len(problem.times), len(problem.direction)
-        untabled = np.zeros((0, 0, 0)), np.zeros(2, np.bool_)
+        untabled: tuple[Array, Array] = np.zeros((0, 0, 0)), np.zeros(2, np.bool_)
         fits = self._times * intervals <= TABLE_MAX_STATES
         self._table, self._trusted = _table(problem, intervals) if fits else untabled
 
@@ -71,7 +71,7 @@ def _look_up(table: Array, trusted: Array, rows: Array, scale: float, starts: Ar
 
 @kernel
 def _interpolate(table: Array, trusted: Array, starts: Array, states: Array) -> int:
-    """Fill `states` from the cubic through the four nearest knots. Count the starts left out, marked by NaN."""
+    """Fill `states` from the cubic through the four nearest knots. Count the starts left out, as NaN."""
     missed, spacing = len(starts), 2 * TABLE_LIMIT / len(trusted)
     for i, v in enumerate(starts):
         position, states[0, i, 0] = v / spacing, math.nan

@@ -42,8 +42,8 @@ class CartPole(gymnasium.Env[Array, np.int64]):
         self._steps = 0
         return self.state.copy(), {}
 
-    def step(self, action: np.int64) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        if not (type(action) is int and 0 <= action <= 1 or self.action_space.contains(action)):
+    def step(self, action: int | np.int64) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        if not ((type(action) is int and 0 <= action <= 1) or self.action_space.contains(action)):
             raise InputError(f"CartPole's actions are 0 and 1, not {action!r}")
         pole, noise_n = self.difficulty, self._noise_n.item(self._steps % MAX_STEPS)
         failed = cartpole.push(self.state, int(action), noise_n, pole.half_length_m, pole.pole_mass_kg)

@@ -40,7 +40,7 @@ class Actor(Protocol):
         """One episode per seed. With `explore`, actions are drawn from the softmax; otherwise the best."""
 
     def differentiate(self, episodes: Sequence[Episode], loss: LossGradient) -> None:
-        """Replay under the current weights, as late as when playing, and replace the parameters' gradients."""
+        """Replay under the current weights, as late as when playing, and replace the gradients."""
 
     def close(self) -> None: ...
 

@@ -23,7 +23,7 @@ CRITIC_ROWS = 126  # at a time: whole tiles of a product, which stay in the cach
 
 
 class PPO(Learner[PPOSettings]):
-    """The critic is a LayerNorm MLP on the normalised observation. It stays on the CPU, and is not deployed."""
+    """The critic is a LayerNorm MLP on the normalised observation. It runs on the CPU, undeployed."""
 
     def __init__(self, model: nn.Module, task: Control, settings: PPOSettings) -> None:
         sizes = Architecture((math.prod(task.observation_shape),), settings.critic_hidden, 1)

@@ -1,5 +1,6 @@
 """REINFORCE (Williams 1992): raise the log-probability of each action by the return that followed it."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -37,4 +38,4 @@ def move_weights(rewards: Sequence[Array], discount: float) -> Array:
     moves = np.concatenate([np.arange(len(own)) for own in returns])
     joined = np.concatenate(returns)
     centred: Array = joined - (np.bincount(moves, joined) / len(returns))[moves]
-    return centred / ((np.sqrt(np.mean(centred**2)) + 1e-8) * len(centred))
+    return centred / ((math.sqrt(np.mean(centred**2)) + 1e-8) * len(centred))

@@ -19,6 +19,7 @@ from neurodyn.acceleration.addresses import (
     Lanes,
     above,
     load,
+    multiply_add,
     peek,
     poke,
     splat,
@@ -50,6 +51,7 @@ Layer = Any
 
 BLOCK_ROWS = 256  # worked on at a time, so that they stay in the second-level cache
 FEW_ROWS = 6  # up to here, copying the weights into a dense product's panels costs more than it saves
+CACHED_WEIGHTS = 100_000  # more come from the third-level cache, which is quick only in order
 # The share of non-zero inputs up to which skipping zeros is quicker.
 SPARSE_FORWARD, SPARSE_GRADIENT = 0.3, 0.15
 
@@ -70,6 +72,21 @@ def _add(base: Address, at: int, count: int, term: Lanes) -> None:
     store(base, at, count, load(base, at, count) + term)
 
 
+@inlined
+def _stream(x: Address, weight: Address, bias: Address, y: Address, fan_in: int, width: int) -> None:
+    """One row's product, reading the weights in their order in memory. `fan_in` is a multiple of 4."""
+    _clear(y, width)
+    for k in range(0, fan_in, 4):
+        a, b, c, d = splat(peek(x, k)), splat(peek(x, k + 1)), splat(peek(x, k + 2)), splat(peek(x, k + 3))
+        for n in range(0, width, LANES):
+            at, count = k * width + n, width - n
+            total = multiply_add(a, load(weight, at, count), load(y, n, count))
+            total = multiply_add(b, load(weight, at + width, count), total)
+            total = multiply_add(c, load(weight, at + 2 * width, count), total)
+            store(y, n, count, multiply_add(d, load(weight, at + 3 * width, count), total))
+    _add_rows(bias, y if bias else 0, 1, width)
+
+
 @kernel
 def _multiply(
     x: Address, weight: Address, bias: Address, y: Address, rows: int, fan_in: int, width: int, room: Array
@@ -79,10 +96,12 @@ def _multiply(
         count, a, out = min(BLOCK_ROWS, rows - first), _row(x, first, fan_in), _row(y, first, width)
         most = count * fan_in if count <= FEW_ROWS else int(SPARSE_FORWARD * count * fan_in) + fan_in
         starts, indices, values = room[0, : count + 1], room[1, :most], room[2].view(np.float32)
-        if compress(a, fan_in, starts, indices, values):
-            sparse_product(starts, indices, values, weight, bias, out, width)
-        else:
+        if not compress(a, fan_in, starts, indices, values):
             dense_product(a, fan_in, 1, weight, width, 1, bias, out, count, fan_in, width)
+        elif count == 1 and starts[1] * width > CACHED_WEIGHTS and fan_in % 4 == 0:
+            _stream(a, weight, bias, out, fan_in, width)
+        else:
+            sparse_product(starts, indices, values, weight, bias, out, width)
 
 
 @kernel

@@ -20,7 +20,7 @@ _RULES = {"subtract": SUBTRACT, "zero-next-step": FORGET, "none": 0}
 
 @dataclass(frozen=True)
 class Stage:
-    """A layer's sizes and tensors, the latter as torch shapes them. `table` is beta, threshold and spike size."""
+    """A layer's sizes, and its tensors in torch's shapes. `table` is beta, threshold and spike size."""
 
     kind: int
     fan_in: int
@@ -68,17 +68,18 @@ def _is_altered(module: nn.Module) -> bool:
 
 
 def _read(module: Any, width: int) -> list[Stage]:
-    if type(module) is nn.Linear:
+    kind = type(module)
+    if kind is nn.Linear:
         return [Stage(DENSE, module.in_features, module.out_features, module.weight, module.bias)]
-    if type(module) is nn.LayerNorm and module.normalized_shape == (width,) and module.bias is not None:
+    if kind is nn.LayerNorm and module.normalized_shape == (width,) and module.bias is not None:
         return [Stage(NORM, width, width, module.weight, module.bias, settings={"constant": module.eps})]
-    if type(module) is nn.LSTM:
+    if kind is nn.LSTM:
         drives = 4 * module.hidden_size
         return [
             Stage(DENSE, module.input_size, drives, module.weight_ih_l0, module.bias_ih_l0),
             Stage(LSTM, drives, module.hidden_size, module.weight_hh_l0, module.bias_hh_l0),
         ]
-    return _neurons(module, width) if type(module) in (snn.Leaky, snn.RLeaky) else []
+    return _neurons(module, width) if kind in (snn.Leaky, snn.RLeaky) else []
 
 
 def _neurons(module: Any, width: int) -> list[Stage]:

@@ -1,6 +1,6 @@
 """An actor for any model, on any device. It plays episodes in lockstep, and replays them through autograd."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -43,13 +43,12 @@ class TorchActor:
 
     def _scores(self, episodes: Sequence[Episode]) -> Tensor:
         frames = [torch.as_tensor(episode.frames, device=self._device) for episode in episodes]
-        scores: Tensor
+        score: Callable[[Tensor], Tensor] = self._task.action_scores
         if not self._task.stateful:
-            scores = self._task.action_scores(self._forward(torch.cat(frames).transpose(0, 1).contiguous()))
-            return scores
+            return score(self._forward(torch.cat(frames).transpose(0, 1).contiguous()))
         output = self._forward(pad_sequence([moves.flatten(0, 1) for moves in frames]))
         rest = output.new_zeros(self._policy.latency_steps, *output.shape[1:])
-        scores = self._task.action_scores(torch.cat([rest, output])[: len(output)]).transpose(0, 1)
+        scores = score(torch.cat([rest, output])[: len(output)]).transpose(0, 1)
         lengths = torch.tensor([len(episode) for episode in episodes], device=self._device)
         return scores[torch.arange(scores.shape[1], device=self._device) < lengths[:, None]]
 

@@ -63,7 +63,7 @@ class Snapshot:
 
 def train(learner: Learner[Any], protocols: Mapping[str, Protocol]) -> tuple[list[Snapshot], Data]:
     """Train until every protocol has stopped. The arrays have each training episode's return and length."""
-    running, snapshots, returns, lengths = dict(protocols), [], [], []
+    running, snapshots, returns, lengths = dict(protocols), [], [], list[int]()
     while running:
         episodes = learner.collect()
         learner.learn(episodes)
