@@ -29,7 +29,7 @@ RULE = (
 _SHORTFALLS = {
     Verdict.CONFOUNDED: "Less than half of the effect survives",
     Verdict.PARTLY: "Against some rivals, less than half of the effect survives",
-    Verdict.INCONCLUSIVE: "The effect is there, but is not shown to survive",
+    Verdict.INCONCLUSIVE: "The effect is there, but over half of it is not shown to survive",
 }
 
 

@@ -11,13 +11,13 @@ from neurodyn.studies.rl.claims import (
     trains_worse,
 )
 from neurodyn.studies.rl.figures import SIMULATORS, leak_figures
-from neurodyn.studies.rl.leak_trials import CARTPOLE, LANDER, LSTM_GRADIENT_MOVES, Settings, trials
+from neurodyn.studies.rl.leak_trials import BEST_BETA, CARTPOLE, LANDER, LSTM_GRADIENT_MOVES, Settings, trials
 from neurodyn.studies.rl.measures import Agent, Scores, by_agent
 from neurodyn.studies.rl.protocols import EQUAL, FIRST_SUCCESS
 from neurodyn.studies.rl.scoring import DELAYED, FIXED, FLOAT
 from neurodyn.studies.summary import Claim, Section, Summary, Table
 
-BEST, BEST_RECURRENT = Agent(agents.LEAKY, 0.5), Agent(agents.RLEAKY, 0.5)
+BEST, BEST_RECURRENT = Agent(agents.LEAKY, BEST_BETA), Agent(agents.RLEAKY, BEST_BETA)
 MLP, LSTM = Agent(agents.MLP), Agent(agents.LSTM)
 INTRODUCTION = (
     '"Constraint Breeds Generalization" trains spiking agents on an easy CartPole and LunarLander, and tests '
@@ -139,10 +139,11 @@ def _method(settings: Settings) -> Section:
 def _departures(settings: Settings) -> list[str]:
     return [
         f"The paper's protocol is capped at {settings.cartpole_max_steps:,} steps on CartPole and "
-        f"{settings.lander_max_steps:,} on LunarLander. The tables count the runs that reach this step "
-        "limit, which might have solved Easy later. A claim about returns is therefore inconclusive if its "
-        "losing side has such runs, and one about reliability if they could change it. Where the cap is the "
-        "equal budget, such a run is the same under both protocols.",
+        f"{settings.lander_max_steps:,} on LunarLander, or twice that for landers at beta {BEST_BETA}, on "
+        "which most claims rest. The tables count the runs that reach this step limit, which might have "
+        "solved Easy later. A claim about returns is therefore inconclusive if its losing side has such "
+        "runs, and one about reliability if they could change it. Where the cap is the equal budget, such a "
+        "run is the same under both protocols.",
         "PPO's rollouts are whole episodes, so they run past 2,048 steps, and checks come at their ends. An "
         "episode that runs out of time is bootstrapped. The released code cuts rollouts within an episode, "
         "takes both kinds of cut for a true end, and replays the rest of a cut episode from a zero state.",
