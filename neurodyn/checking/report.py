@@ -1,6 +1,5 @@
 """The outcome of a check, as text, JSON and a page."""
 
-import html
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -134,9 +133,9 @@ class Report:
             draft.write_text(text + "\n", encoding="utf-8")
 
     def _repr_html_(self) -> str:
-        # A frame keeps the page's styles out of the notebook.
-        style, page = "width: 100%; height: 44rem; border: 0", html.escape(self.to_html())
-        return f'<iframe title="neurodyn report" sandbox style="{style}" srcdoc="{page}"></iframe>'
+        from neurodyn.pages import framed
+
+        return framed(self.to_html())
 
     @property
     def headline(self) -> str:

@@ -1,6 +1,7 @@
 """Self-contained HTML pages. Templates escape everything, and figures are embedded as images."""
 
 import base64
+import html
 import io
 from typing import Any
 
@@ -21,6 +22,12 @@ def render(template: str, **values: Any) -> str:
     )
     environment.filters["image"] = lambda figure: data_url(png(figure), "png")
     return environment.get_template(template).render(**values)
+
+
+def framed(page: str) -> str:
+    """A page for a notebook, in a frame that keeps its styles to itself."""
+    style = "width: 100%; height: 44rem; border: 0"
+    return f'<iframe title="neurodyn report" sandbox style="{style}" srcdoc="{html.escape(page)}"></iframe>'
 
 
 def new_figure(width_inches: float, height_inches: float) -> Figure:

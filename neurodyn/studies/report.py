@@ -1,13 +1,12 @@
 """The outcome of `reproduce`, as text, JSON and HTML."""
 
-import html
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from neurodyn.pages import render
+from neurodyn.pages import framed, render
 from neurodyn.studies.record import Failure
 from neurodyn.studies.results import Results
 from neurodyn.studies.settings import as_text, values_of
@@ -104,8 +103,7 @@ class StudyReport:
         return render("study.html", report=self)
 
     def _repr_html_(self) -> str:
-        page = html.escape(self.to_html())
-        return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 45rem; border: 0"></iframe>'
+        return framed(self.to_html())
 
     def __repr__(self) -> str:
         failures = [f"  {trial}: {failure.message}" for trial, failure in self.failures[:_PRINTED_FAILURES]]

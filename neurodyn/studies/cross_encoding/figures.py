@@ -10,6 +10,8 @@ from neurodyn.pages import BLUE, GREY, ORANGE, new_figure
 from neurodyn.studies.cross_encoding import published
 from neurodyn.studies.cross_encoding.design import TITLES
 from neurodyn.studies.cross_encoding.scores import CV_REGIMES, Scores, estimate, mean_over_seeds
+from neurodyn.studies.plots import error_bars
+from neurodyn.studies.statistics import Estimate
 from neurodyn.studies.summary import Plot
 from neurodyn_exporters.ops import Array
 
@@ -56,10 +58,8 @@ def _landscapes(scores: Scores) -> Plot:
     return Plot("landscapes", figure, "Figure 1a-e, seen from above: each cell's mean accuracy over seeds.")
 
 
-def _with_margins(values: Array) -> tuple[Array, Array]:
-    """Each column's mean, and half the width of its interval."""
-    estimates = [estimate(column) for column in values.T]
-    return np.array([e.mean for e in estimates]), np.array([e.high - e.mean for e in estimates])
+def _by_column(values: Array) -> list[Estimate]:
+    return [estimate(column) for column in values.T]
 
 
 def _controls(scores: Scores) -> Plot:
@@ -72,8 +72,8 @@ def _controls(scores: Scores) -> Plot:
     places = np.arange(len(scores.deltas))
     for axes, model in zip(panels, scores.models, strict=True):
         for column, label, colour in lines:
-            means, margins = _with_margins(scores.outside(model, column))
-            axes.errorbar(places, means, margins, color=colour, label=label, linewidth=1.2)
+            means = _by_column(scores.outside(model, column))
+            error_bars(axes, places, means, color=colour, label=label, linewidth=1.2)
         theirs = published.at(published.OUTSIDE, model, scores.deltas)
         axes.plot(places, theirs, "kx", markersize=4, label="Paper", zorder=3)
         axes.set_title(TITLES[model], fontsize=10)
@@ -105,8 +105,8 @@ def _variation(scores: Scores) -> Plot:
             )
             by_layer = np.transpose([scores.over(regime, scores.cv(layer, rate)) for layer in scores.layers])
             label = regime.name if rate == "rate" else None
-            depth.errorbar(
-                scores.layers, *_with_margins(by_layer), color=colour, linestyle=dashes, label=label
+            error_bars(
+                depth, scores.layers, _by_column(by_layer), color=colour, linestyle=dashes, label=label
             )
     scatter.set(xlabel="Layer 1's CV", ylabel="OOD accuracy (%)", ylim=(0, 100))
     depth.set(xlabel="Layer", ylabel="CV", xticks=scores.layers, ylim=(0, None))

@@ -1,17 +1,14 @@
 """The study's text, tables and figure."""
 
-from collections.abc import Sequence
-
 import numpy as np
-from matplotlib.axes import Axes
 
 from neurodyn.pages import BLUE, GREY, ORANGE, new_figure
 from neurodyn.studies.effects import RULE
 from neurodyn.studies.pac_bayes.claims import claims
 from neurodyn.studies.pac_bayes.design import NARROW, Settings, bayesian, bayesian_grid, own_prior, plain
 from neurodyn.studies.pac_bayes.published import TABLE_18, TABLE_19
+from neurodyn.studies.plots import error_bars
 from neurodyn.studies.results import Results
-from neurodyn.studies.statistics import Estimate
 from neurodyn.studies.study import Row
 from neurodyn.studies.summary import Plot, Section, Summary, Table
 from neurodyn_exporters.ops import Array
@@ -126,7 +123,10 @@ def _bounds(settings: Settings, results: Results) -> Plot:
     panels = zip(figure.subplots(1, 2), ("bound", "test_error"), ("Bound", "Test error"), strict=True)
     for axes, column, label in panels:
         for prior, name, colour in ((None, "each delta's own prior", BLUE), (NARROW, "one prior", ORANGE)):
-            _line(axes, [results.mean(column, **bayesian(delta, prior)) for delta in deltas], name, colour)
+            means = [results.mean(column, **bayesian(delta, prior)) for delta in deltas]
+            error_bars(
+                axes, range(len(means)), means, marker="o", markersize=4, capsize=2, color=colour, label=name
+            )
         paper = [getattr(TABLE_18.get(delta), column, np.nan) for delta in deltas]
         axes.plot(paper, "x", color="black", label="paper", zorder=3)
         axes.set_xticks(range(len(deltas)), [f"{delta:g}" for delta in deltas])
@@ -135,13 +135,6 @@ def _bounds(settings: Settings, results: Results) -> Plot:
     figure.axes[0].legend(frameon=False, fontsize="small")
     return Plot(
         "bounds", figure, "The bound and the test error, under the paper's priors and with p = -5 for all."
-    )
-
-
-def _line(axes: Axes, estimates: Sequence[Estimate], label: str, colour: str) -> None:
-    means, margins = [each.mean for each in estimates], [each.high - each.mean for each in estimates]
-    axes.errorbar(
-        range(len(means)), means, margins, marker="o", markersize=4, capsize=2, color=colour, label=label
     )
 
 

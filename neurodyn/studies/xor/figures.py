@@ -1,19 +1,20 @@
 """The paper's Figures 2 and 3, and the gap beside the bounds."""
 
-from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from neurodyn.pages import BLUE, GREY, ORANGE, new_figure
+from neurodyn.studies.plots import error_bars
 from neurodyn.studies.results import Results
-from neurodyn.studies.statistics import Estimate
 from neurodyn.studies.summary import Plot
 from neurodyn.studies.xor.bounds import bound_at
 from neurodyn.studies.xor.design import Settings, Sweep, sweeps
 from neurodyn.tasks.xor import CLASSES, EQUAL, OPPOSITE
 from neurodyn_exporters.ops import Array
+
+_line = partial(error_bars, marker="o", markersize=3, elinewidth=0.7)
 
 STYLES = {"float": "-", "fixed": "--"}
 DEPTH_COLOURS = (BLUE, "#009e73", "#e69f00", ORANGE, "#cc79a7", GREY)
@@ -124,11 +125,6 @@ def _draw_bounds(axes: Axes, sweep: Sweep, results: Results) -> None:
         for name, style in STYLES.items():
             values = [results.mean(column, **point, arithmetic=name) for point in points]
             _line(axes, x, values, color=colour, linestyle=style, label=f"{label}, {name}")
-
-
-def _line(axes: Axes, x: Any, estimates: Sequence[Estimate], **style: Any) -> None:
-    means, margins = [each.mean for each in estimates], [each.high - each.mean for each in estimates]
-    axes.errorbar(x, means, margins, marker="o", markersize=3, elinewidth=0.7, **style)
 
 
 def _label(axes: Axes, sweep: Sweep) -> None:
