@@ -69,7 +69,7 @@ def test_what_is_not_a_nir_file(path, tmp_path):
     h5py.File(path, "w").close()
     assert "not NIR" in refusal(path)
     assert "no such file" in refusal(tmp_path / "missing.nir")
-    assert "no such file" in refusal(tmp_path)
+    assert "a folder, not a NIR file" in refusal(tmp_path)
     assert "not int" in refusal(3)
 
 
