@@ -8,6 +8,7 @@ from numba.extending import overload
 
 from neurodyn_exporters.dense_delivery import deliver_dense, deliver_dense_spikes
 from neurodyn_exporters.lanes import (
+    INLINED,
     LANES,
     bits,
     inlined,
@@ -78,7 +79,7 @@ def _delivered_as_spikes(plan: Any, state: Any, scratch: Any, group: Any, first:
     """Deliver integer events that share one value by adding weights in 16 bits, and say whether it could."""
 
 
-@overload(_delivered_as_spikes, jit_options={"forceinline": True, "_nrt": False, "error_model": "numpy"})
+@overload(_delivered_as_spikes, jit_options=INLINED)
 def _delivered_as_spikes_overload(
     plan: Any, state: Any, scratch: Any, group: Any, first: Any, end: Any
 ) -> Any:
@@ -86,7 +87,7 @@ def _delivered_as_spikes_overload(
         return False
 
     def on_ints(plan: Any, state: Any, scratch: Any, group: Any, first: Any, end: Any) -> Any:
-        start, stop, value = np.intp(first), np.intp(end), state.event_values.flat[first]
+        start, stop, value = int(np.intp(first)), int(np.intp(end)), state.event_values.flat[first]
         if not group.spikes_at_once or stop - start >= group.spikes_busy_from:
             return False
         for event in range(start, stop, LANES):

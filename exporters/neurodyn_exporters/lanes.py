@@ -22,6 +22,7 @@ LANES = 16
 _FEATURES = vars(config)["CPU_FEATURES"]
 HAS_AVX512 = "+avx512f" in (codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES)
 WIDE_LANES = 32 if HAS_AVX512 else 16
+INLINED: Any = {"forceinline": True, "_nrt": False, "error_model": "numpy"}  # for an `overload`
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -298,8 +299,7 @@ def _define(function: Any, on_ints: str, on_floats: str | None = None) -> None:
 
         return implementation if isinstance(left, _Vector) else None
 
-    options: Any = {"forceinline": True, "_nrt": False}
-    overload(function, jit_options=options)(select)
+    overload(function, jit_options=INLINED)(select)
 
 
 _define(operator.add, "add", "fadd")

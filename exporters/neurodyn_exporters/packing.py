@@ -1,6 +1,6 @@
 """Packing layers and their connections into a `Layout`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,7 +49,7 @@ class Readout(NamedTuple):
 
 def lay_out(
     inputs: int,
-    layers: dict[str, Sequence[Array]],
+    layers: Mapping[str, Sequence[Array]],
     connections: Sequence[Connection],
     readout: Readout,
     dtype: type,
@@ -92,7 +92,7 @@ def _is_feedback(c: Connection) -> bool:
 
 def _spikes_at_once(wiring: Wiring) -> int:
     """How many spikes can be summed in 16 bits, whichever they are. Links take all of them or none."""
-    limit, kernel = np.iinfo(np.int16).max, wiring.kernel
+    limit, kernel = (1 << 15) - 1, wiring.kernel
     if wiring.is_dense:
         return limit // max(1, int(kernel.max()), -int(kernel.min()))
     extremes = (
@@ -222,7 +222,7 @@ class _Packer:
         return busy_from, spikes_busy_from, first, len(self.blocks)
 
     def _add_words(self, words: Array) -> int:
-        return self.word_weights.add(words) // words.shape[-1]
+        return self.word_weights.add(words) // int(words.shape[-1])
 
     def _add_tile(self, weights: Array, start: int, exponent: int) -> None:
         per_word = 4 // weights.itemsize
@@ -230,7 +230,7 @@ class _Packer:
         words = words.reshape(-1, per_word, weights.shape[1] // LANES, LANES).transpose(2, 0, 3, 1)
         self.tiles.append((start, weights.shape[1], words.shape[1], exponent, self._add_words(words)))
 
-    def _parameter_blocks(self, layers: dict[str, Sequence[Array]]) -> tuple[Array, Array]:
+    def _parameter_blocks(self, layers: Mapping[str, Sequence[Array]]) -> tuple[Array, Array]:
         rows = {name: np.transpose([*self.built_in[name], *own]) for name, own in layers.items()}
         fields = next(iter(rows.values())).shape[1]
         flat = spread_over(rows, self.slots, np.zeros((self.neuron_at.size, fields), self.sum_type))
@@ -240,7 +240,7 @@ class _Packer:
         parameters.add(distinct.view(self.sum_type))
         return parameters.array(), (numbers * fields * LANES).astype(np.uintp)
 
-    def finish(self, layers: dict[str, Sequence[Array]]) -> Layout:
+    def finish(self, layers: Mapping[str, Sequence[Array]]) -> Layout:
         parameters, parameters_at = self._parameter_blocks(layers)
         outputs = self.places[self.readout.layer]
         plan = Plan(
