@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from parts import run_parts
 from simulators import HEADLINE, awake, fastest, large, max_pooled, prepared, wall_seconds, wide
-from timing import Row, peak_megabytes, print_timings
+from timing import Row, peak_megabytes, print_table, print_timings
 from training_cases import dense, recurrent
 
 import neurodyn as nd
@@ -81,18 +81,21 @@ def stages(case):
 
 
 def scaling():
-    base, rows = wide(steps=30, batch=64), []
+    base = wide(steps=30, batch=64)
     smaller = stages(base)
+    rows = {name: {"Work": name} for name in smaller}
     for what, case in {
-        "samples": replace(base, batch=640),
-        "steps": replace(base, steps=300),
-        "synapses": dense((608, 405, 405, 32), steps=30, batch=64),
+        "Samples": replace(base, batch=640),
+        "Steps": replace(base, steps=300),
+        "Synapses": dense((608, 405, 405, 32), steps=30, batch=64),
     }.items():
         for name, job in stages(case).items():
             before, after = fastest(smaller[name], job)
-            notes = {"Growth": f"{after / before:.1f}x"}
-            rows.append(Row(f"{name}, {what}", after, limit_seconds=MAX_GROWTH * before, notes=notes))
-    print_timings(f"Ten times the samples, steps or synapses of {base.name}:", rows)
+            rows[name][what] = f"{after / before:.1f}x" + " (**misses**)" * (after > MAX_GROWTH * before)
+    title = (
+        f"Growth in time at ten times the samples, steps or synapses of {base.name} (target {MAX_GROWTH}x):"
+    )
+    print_table(title, rows.values())
 
 
 def labelled(samples):

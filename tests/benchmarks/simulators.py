@@ -1,18 +1,26 @@
 """The simulators beside snnTorch and Lava: `python tests/benchmarks/simulators.py [PART ...]`.
 
-The parts are batched, single, nmnist and lava. nmnist needs NEURODYN_REFERENCE_DATA. Input and output are
-float arrays, snnTorch runs without gradients, and every layer fires on about a tenth of its steps.
+The parts are batched, single, nmnist and lava. single is for one thread, and nmnist needs
+NEURODYN_REFERENCE_DATA. Input and output are float arrays, snnTorch runs without gradients, and every layer
+fires on about a tenth of its steps.
 """
 
 import os
 import timeit
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import torch
 from parts import DATA, needs_data, run_parts
-from timing import Row, fastest_seconds, peak_megabytes, print_timings
+from timing import (
+    FASTEST_PEER,
+    Row,
+    fastest_seconds,
+    milliseconds,
+    peak_megabytes,
+    print_table,
+    print_timings,
+)
 from torch import nn
 from training import wake
 from training_cases import Case, dense, leaky, pooled_spikes, recurrent, synaptic
@@ -21,8 +29,7 @@ from training_peers import plain
 import neurodyn as nd
 
 THREADS = torch.get_num_threads()
-SNNTORCH = "snnTorch"
-STREAMED_SAMPLES = 27
+STREAMED_SAMPLES = 10
 fastest = partial(fastest_seconds, rounds=3, round_seconds=0.1)
 
 
@@ -81,43 +88,41 @@ def prepared(case):
     return peer, x, network, nd.compile(network, calibration=x)
 
 
-def beside_snntorch(cases, jobs_for):
-    """`jobs_for(case, x, network, program)` maps the title of each table to a job and its target."""
-    tables = {}
-    for case in cases:
-        peer, *made = prepared(case)
-        jobs = jobs_for(case, *made)
-        theirs, *ours = fastest(peer, *(job for job, _ in jobs.values()))
-        for (title, (job, target)), seconds in zip(jobs.items(), ours, strict=True):
-            row = Row(case.name, seconds, {SNNTORCH: theirs}, {SNNTORCH: target}, peak_mb=peak_megabytes(job))
-            tables.setdefault(title, []).append(row)
-    for title, rows in tables.items():
-        print_timings(title, rows)
+def beside(work, peer_name, peer, jobs, rounds=3):
+    """A table's row. `jobs` maps each heading to a job and its target. Memory is the first job's."""
+    theirs, *ours = fastest(peer, *(job for job, _ in jobs.values()), rounds=rounds)
+    cells = {"Work": work, f"{peer_name} (ms)": milliseconds(theirs)}
+    for (heading, (_, target)), seconds in zip(jobs.items(), ours, strict=True):
+        ratio = Row(work, seconds, {peer_name: theirs}, {FASTEST_PEER: target}).cells()[FASTEST_PEER]
+        cells[f"{heading} (ms)"] = f"{milliseconds(seconds)}, {ratio}"
+    peak_mb = peak_megabytes(next(iter(jobs.values()))[0])
+    return cells if peak_mb is None else cells | {"Emulator's peak (MB)": f"{peak_mb:.1f}"}
 
 
 def batched():
-    def jobs_for(case, x, network, program):
-        return {
-            "`nd.Emulator`:": (
-                partial(nd.Emulator(program, threads=THREADS).run, x),
-                5 if case.density else 3,
-            ),
-            "`nd.Reference`:": (partial(nd.Reference(network, threads=THREADS).run, x), 2),
-            "`nd.Onnx`:": (partial(nd.Onnx(network, threads=THREADS).run, x), None),
+    def row(case):
+        peer, x, network, program = prepared(case)
+        jobs = {
+            "`Emulator`": (partial(nd.Emulator(program, threads=THREADS).run, x), 5 if case.density else 3),
+            "`Reference`": (partial(nd.Reference(network, threads=THREADS).run, x), 2),
+            "`Onnx`": (partial(nd.Onnx(network, threads=THREADS).run, x), None),
         }
+        return beside(case.name, "snnTorch", peer, jobs)
 
-    beside_snntorch(BATCHED, jobs_for)
+    print_table("A batch at once:", map(row, BATCHED))
 
 
 def single():
-    def jobs_for(_case, x, network, program):
-        return {
-            "`nd.Emulator`, one sample:": (partial(nd.Emulator(program).run, x), 50),
-            "`nd.Emulator`, by `step`:": (partial(stepped, nd.Emulator(program), x), 20),
-            "`nd.Reference`, by `step`:": (partial(stepped, nd.Reference(network), x), None),
+    def row(case):
+        peer, x, network, program = prepared(case)
+        jobs = {
+            "`Emulator.run`": (partial(nd.Emulator(program).run, x), 50),
+            "`Emulator.step`": (partial(stepped, nd.Emulator(program), x), 20),
+            "`Reference.step`": (partial(stepped, nd.Reference(network), x), None),
         }
+        return beside(case.name, "snnTorch", peer, jobs)
 
-    beside_snntorch(SINGLE, jobs_for)
+    print_table("One sample, at once and step by step:", map(row, SINGLE))
 
 
 def stepped(simulator, x):
@@ -154,21 +159,14 @@ def nmnist():
         torch.tensor(n.op.weight, dtype=torch.float32) for n in network.nodes if hasattr(n.op, "weight")
     ]
     peer = partial(sinabs_cnn, weights, torch.from_numpy(x))
+    emulator = nd.Emulator(nd.compile(network, calibration=x[:, ::10]), threads=THREADS)
     jobs = {
-        "`nd.Emulator`": (
-            partial(nd.Emulator(nd.compile(network, calibration=x[:, ::10]), threads=THREADS).run, x),
-            5,
-        ),
-        "`nd.Reference`": (partial(nd.Reference(network, threads=THREADS).run, x), 2),
+        "`Emulator`": (partial(emulator.run, x), 5),
+        "`Reference`": (partial(nd.Reference(network, threads=THREADS).run, x), 2),
     }
-    decisions = peer().sum(0).argmax(1).numpy()
-    theirs, *ours = fastest(peer, *(job for job, _ in jobs.values()), rounds=2)
-    rows = []
-    for (name, (job, target)), seconds in zip(jobs.items(), ours, strict=True):
-        equal = f"{np.mean(job().output.sum(0).argmax(1) == decisions):.0%}"
-        row = Row(name, seconds, {"torch": theirs}, {"torch": target}, peak_mb=peak_megabytes(job))
-        rows.append(replace(row, notes={"Equal decisions": equal}))
-    print_timings("`cnn_sinabs.nir` on 100 N-MNIST recordings of 300 steps:", rows)
+    equal = np.mean(emulator.run(x).output.sum(0).argmax(1) == peer().sum(0).argmax(1).numpy())
+    row = beside("100 N-MNIST recordings of 300 steps", "torch", peer, jobs, rounds=2)
+    print_table(f"`cnn_sinabs.nir`, where {equal:.0%} of the emulator's decisions are torch's:", [row])
 
 
 def wall_seconds(job, repeat=1):
@@ -176,15 +174,15 @@ def wall_seconds(job, repeat=1):
     return min(timeit.repeat(job, number=1, repeat=repeat))
 
 
-def on_lava(program, x, batch):
-    """The seconds to start Lava and run one batch, and then those of each further batch."""
+def on_lava(program, x, closed_loop=False):
+    """The seconds to start Lava and run `x`, and then those to run it again."""
+    job = stepped if closed_loop else lambda simulator, x: simulator.run(x).output
     start = timeit.default_timer()
     with nd.Lava(program) as simulator:
-        output = simulator.run(x[:, :batch]).output
-        first = timeit.default_timer() - start
-        assert np.array_equal(output, nd.Emulator(program).run(x[:, :batch]).output)
-        parts = np.split(x, x.shape[1] // batch, axis=1)
-        return first, wall_seconds(lambda: [simulator.run(part) for part in parts], repeat=3) / len(parts)
+        output = job(simulator, x)
+        cold = timeit.default_timer() - start
+        assert np.array_equal(output, job(nd.Emulator(program), x))
+        return cold, wall_seconds(partial(job, simulator, x), repeat=2)
 
 
 def lava():
@@ -193,26 +191,24 @@ def lava():
     _, x, _, program = prepared(HEADLINE)
     with nd.Lava(program):  # the first use fetches it
         pass
-    (cold, warm), (first, each) = (
-        on_lava(program, x, HEADLINE.batch),
-        on_lava(program, x[:, :STREAMED_SAMPLES], 1),
+    cold, warm = on_lava(program, x)
+    # Samples follow each other with no reset or gap, which no correct streaming could beat.
+    first, again = on_lava(
+        program, np.concatenate(np.split(x[:, :STREAMED_SAMPLES], STREAMED_SAMPLES, axis=1))
     )
+    streaming = again * HEADLINE.batch / STREAMED_SAMPLES
     (emulated,) = fastest_seconds(partial(nd.Emulator(program, threads=THREADS).run, x))
     blocks, streamed = "Lava in blocks", "Lava, one by one"
     print_timings(
         f"{HEADLINE.name}. One by one is timed on {STREAMED_SAMPLES} samples and scaled up:",
         [
-            Row("`nd.Emulator`, with Lava running", emulated, {blocks: warm}, {blocks: 300}),
-            Row("`nd.Lava`, running", warm, {streamed: each * HEADLINE.batch}, {streamed: 8}),
-            Row(
-                "`nd.Lava`, with start-up",
-                cold,
-                {streamed: first + each * (HEADLINE.batch - 1)},
-                {streamed: 8},
-            ),
+            Row("`Emulator`, with Lava running", emulated, {blocks: warm}, {blocks: 300}),
+            Row("`Lava`, running", warm, {streamed: streaming}, {streamed: 8}),
+            Row("`Lava`, with start-up", cold, {streamed: first - again + streaming}, {streamed: 8}),
+            Row("One `Lava.step`, batch 1", on_lava(program, x[:, :1], closed_loop=True)[1] / len(x)),
         ],
     )
 
 
 if __name__ == "__main__":
-    run_parts(batched, single, nmnist, lava)
+    run_parts(batched, *[single] * (THREADS == 1), nmnist, lava)
