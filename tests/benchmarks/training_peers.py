@@ -5,6 +5,7 @@ from functools import partial
 
 import snntorch as snn
 import torch
+import torch._functorch.config
 from spikingjelly.activation_based import functional, layer, neuron, surrogate
 from torch import nn
 
@@ -12,6 +13,9 @@ _STATES = ("spk", "syn", "mem")
 # snnTorch subtracts the threshold after the leak and SpikingJelly before it, so only a reset to zero is
 # the same neuron in both. SpikingJelly is checked with that reset, and timed with its cheapest.
 SNNTORCH_ZERO_RESET = {"reset_mechanism": "zero", "reset_delay": False}
+
+# Or snnTorch's surrogates would keep each graph's derivative out of torch's cache.
+torch._functorch.config.autograd_cache_allow_custom_autograd_functions = True
 
 
 def plain(model):
@@ -47,9 +51,8 @@ def compiled(model, x, unrolled_steps):
             outputs.append(signal)
         return torch.stack(outputs), states
 
-    with torch.no_grad():
-        shapes = advance(x[:1], [()] * len(model))[1]
-    # If the first state asked for no gradient and later ones did, there would be two graphs to compile.
+    # First states, kept or passed, that asked for no gradient would need a graph of their own.
+    shapes = advance(x[:1], [()] * len(model))[1]
     rest = [tuple(torch.zeros_like(s, requires_grad=unrolled_steps < len(x)) for s in own) for own in shapes]
     torch.compiler.reset()
     advance = torch.compile(advance, fullgraph=True, dynamic=False)
