@@ -6,6 +6,7 @@ The parts are compiling, scaling, reports and commands.
 import subprocess
 import sys
 import tempfile
+import warnings
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -127,7 +128,8 @@ def commands():
 
     program, (network, x, y) = Path(sys.executable).with_name("neurodyn"), labelled(100)
     with tempfile.TemporaryDirectory() as folder:
-        network.save(Path(folder, "net.nir"))
+        with warnings.catch_warnings(action="ignore"):  # of how other tools would read it
+            network.save(Path(folder, "net.nir"))
         np.savez(Path(folder, "data.npz"), x=x, y=y)
         check = "check", "net.nir", "--data", "data.npz"
         rows = [
