@@ -1,1 +1,1 @@
-"""Experiment 3 of "Constraint Breeds Generalization": agents trained on Easy, and scored on harder physics."""
+"""Experiment 3 of "Constraint Breeds Generalization": agents trained on Easy, and scored beyond it."""

@@ -144,6 +144,9 @@ def _departures(settings: Settings) -> list[str]:
         "solved Easy later. A claim about returns is therefore inconclusive if its losing side has such "
         "runs, and one about reliability if they could change it. Where the cap is the equal budget, such a "
         "run is the same under both protocols.",
+        f"LunarLander's LSTM, the slowest agent to train, gets at most {settings.lander_lstm_steps:,} steps "
+        "under either protocol. Where that is less than the equal budget, the control favours its rivals. "
+        "The setting lander_lstm_steps raises it, and reruns those trials alone.",
         "PPO's rollouts are whole episodes, so they run past 2,048 steps, and checks come at their ends. An "
         "episode that runs out of time is bootstrapped. The released code cuts rollouts within an episode, "
         "takes both kinds of cut for a true end, and replays the rest of a cut episode from a zero state.",

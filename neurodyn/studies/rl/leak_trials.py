@@ -1,5 +1,6 @@
 """`rl-leak`: its settings, its grid and one trial."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -21,7 +22,7 @@ LSTM_GRADIENT_MOVES = 64  # under PPO. Every other gradient is cut at each step
 
 @dataclass(frozen=True)
 class Settings:
-    """The defaults are the protocol of the paper's released code, but for `lander_max_steps`.
+    """The defaults are the protocol of the paper's released code, but for the caps on steps.
 
     Attributes:
         seeds: On CartPole. LunarLander takes the first `lander_seeds` of them.
@@ -29,6 +30,7 @@ class Settings:
         cartpole_steps, lander_steps: The control's equal budgets of environment steps.
         cartpole_max_steps, lander_max_steps: Where the paper's protocol is cut short. Landers at
             `BEST_BETA` get twice as many.
+        lander_lstm_steps: Caps both protocols for LunarLander's LSTM, whose steps take nine times as long.
         test_episodes: Scored at each difficulty.
         lava: Whether the first seed's spiking agents also play in Lava.
     """
@@ -43,12 +45,13 @@ class Settings:
     cartpole_max_steps: int = 1_200_000
     lander_steps: int = 600_000
     lander_max_steps: int = 600_000
+    lander_lstm_steps: int = 300_000
     test_episodes: int = 100
     target: str = "loihi2"
     lava: bool = True
 
     def __post_init__(self) -> None:
-        require_count(self, "lander_seeds", "hidden", "test_episodes")
+        require_count(self, "lander_seeds", "hidden", "lander_lstm_steps", "test_episodes")
         require_count(self, "cartpole_steps", "cartpole_max_steps", "lander_steps", "lander_max_steps")
         require_between(self, "extra_beta", high=1)
 
@@ -65,7 +68,7 @@ QUICK = Settings(
     test_episodes=5,
     lava=False,
 )
-GRID_SETTINGS = ("lander_seeds", "environments", "betas", "extra_beta")
+GRID_SETTINGS = ("lander_seeds", "environments", "betas", "extra_beta", "lander_lstm_steps")
 
 
 def prepare(settings: Settings) -> Data:
@@ -84,7 +87,10 @@ def trials(settings: Settings) -> list[Trial]:
             ([agents.MLP, *rule], [None], 1),
         ):
             scale = 1 if environment == CARTPOLE else 8
-            chosen += grid(seeds, cost=scale * cost, environment=[environment], agent=names, beta=betas)
+            axes: dict[str, Any] = {"environment": [environment], "agent": names, "beta": betas}
+            if (environment, names) == (LANDER, [agents.LSTM]):
+                axes["cap"] = [settings.lander_lstm_steps]
+            chosen += grid(seeds, cost=scale * cost, **axes)
     return chosen
 
 
@@ -105,16 +111,19 @@ def training_settings(environment: str, agent: str, hidden: int, seed: int) -> P
     )
 
 
-def _protocols(settings: Settings, environment: str, agent: str, beta: float | None) -> dict[str, Protocol]:
+def _protocols(settings: Settings, trial: Trial) -> dict[str, Protocol]:
+    environment, agent = trial["environment"], trial["agent"]
     if environment == CARTPOLE:
         episodes = 3000 if agent in (agents.MLP, agents.LSTM) else 6000
         own = Protocol(episodes=episodes, steps=settings.cartpole_max_steps, check_every=50, patience=1000)
         equal = Protocol(steps=settings.cartpole_steps)
     else:
-        cap = settings.lander_max_steps * (2 if beta == BEST_BETA else 1)
+        cap = settings.lander_max_steps * (2 if trial["beta"] == BEST_BETA else 1)
         own = Protocol(episodes=15_000, steps=cap, check_every=200, patience=2000)
         equal = Protocol(steps=settings.lander_steps)
     own.threshold = SUCCESS[environment]
+    for protocol in (own, equal):
+        protocol.steps = min(protocol.steps, trial.parameters.get("cap", math.inf))
     return {FIRST_SUCCESS: own, EQUAL: equal}
 
 
@@ -127,7 +136,7 @@ def run_trial(settings: Settings, trial: Trial, data: Data) -> Outcome:
     with make_learner(
         model, task, training_settings(environment, agent, settings.hidden, trial.seed)
     ) as learner:
-        snapshots, curves = train(learner, _protocols(settings, environment, agent, trial["beta"]))
+        snapshots, curves = train(learner, _protocols(settings, trial))
     scorer, target = Scorer(task, settings.test_episodes), prepared_target(settings.target, data)
     for snapshot in snapshots if agent == agents.LEARNED else ():
         leaks = np.concatenate([value for name, value in snapshot.weights.items() if name.endswith("beta")])
