@@ -45,7 +45,7 @@ class Settings:
     cartpole_max_steps: int = 1_200_000
     lander_steps: int = 600_000
     lander_max_steps: int = 600_000
-    lander_lstm_steps: int = 300_000
+    lander_lstm_steps: int = 150_000
     test_episodes: int = 100
     target: str = "loihi2"
     lava: bool = True
