@@ -1,7 +1,7 @@
 """`check`: one task on several simulators, with a verdict."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -20,6 +20,7 @@ from neurodyn_exporters.errors import InputError
 from neurodyn_exporters.files import PathLike
 from neurodyn_exporters.network import Network
 from neurodyn_hw_targets.compiler import HEADROOM, compile
+from neurodyn_hw_targets.lava.worker import Worker
 from neurodyn_hw_targets.program import Program
 from neurodyn_hw_targets.target import Target
 
@@ -65,15 +66,17 @@ def check(
     if history is None:
         history = subject.history if isinstance(subject, Run) else []
     curves = learning_curves(history)
-    if program is None and {"fixed", "lava"} & set(wanted):
-        program = compile(
-            checked.network, chip, checked.calibration(), headroom=headroom, max_steps=max_steps
-        )
-    if sweep and program is None:
-        raise InputError("a sweep is of fixed point, so add fixed to the simulators")
     with ExitStack() as stack:
+        # Lava takes a second to start, which it can spend while the network is compiled.
+        worker = stack.enter_context(closing(Worker())) if "lava" in wanted else None
+        if program is None and {"fixed", "lava"} & set(wanted):
+            program = compile(
+                checked.network, chip, checked.calibration(), headroom=headroom, max_steps=max_steps
+            )
+        if sweep and program is None:
+            raise InputError("a sweep is of fixed point, so add fixed to the simulators")
         session = Session(checked, program, max_drop, limit)
-        session.open(wanted, stack)
+        session.open(wanted, worker, stack)
         with progress(f"checking {task.name}", len(task.conditions) * len(session.simulators)) as tick:
             conditions = [session.score(name, name in required, wanted, tick) for name in task.conditions]
         deployment = session.deployment(conditions[0])

@@ -26,6 +26,8 @@ from neurodyn_exporters.ops import Array
 from neurodyn_exporters.reference import Reference
 from neurodyn_exporters.simulator import Simulator
 from neurodyn_hw_targets.emulator import Emulator
+from neurodyn_hw_targets.lava import Lava
+from neurodyn_hw_targets.lava.worker import Worker
 from neurodyn_hw_targets.program import Program
 
 _LIBRARIES = {"snntorch": ("torch", "snntorch"), "onnx": ("onnxruntime",), "float": ("nir", "numpy", "numba")}
@@ -47,7 +49,8 @@ class Session:
     in_float: Outcome | None = None
     first_episodes: dict[str, dict[str, Episode]] = field(default_factory=dict)
 
-    def open(self, wanted: list[str], stack: ExitStack) -> None:
+    def open(self, wanted: list[str], worker: Worker | None, stack: ExitStack) -> None:
+        """`worker` is for Lava, if that is wanted."""
         network, task, simulators = self.subject.network, self.subject.task, self.simulators
         self.circuit = to_circuit(network)
         if "snntorch" in wanted:
@@ -69,9 +72,9 @@ class Session:
                 None, (fidelity_failure(name, simulators[name], network, x) for name in compared)
             )
         if self.program is not None:
-            self._open_chip(self.program, "lava" in wanted, stack)
+            self._open_chip(self.program, worker, stack)
 
-    def _open_chip(self, program: Program, with_lava: bool, stack: ExitStack) -> None:
+    def _open_chip(self, program: Program, worker: Worker | None, stack: ExitStack) -> None:
         self.emulator = Emulator(program)
         if [(p.name, p.shape) for p in program.populations] != [
             (x.name, x.shape) for x in self.circuit.layers
@@ -81,10 +84,8 @@ class Session:
             self.simulators[DELAYED] = self.subject.baseline()
         self.simulators["fixed"] = self.emulator
         self.failures += verdict.fit_failures(program)
-        if with_lava:
-            from neurodyn_hw_targets.lava import Lava
-
-            lava = stack.enter_context(Lava(program))
+        if worker:
+            lava = stack.enter_context(Lava(program, spare=worker))
             self.simulators["lava"] = Lockstep(lava, Emulator(program), program.output.population)
             self.versions["lava-nc"] = lava.versions["lava-nc"]
 

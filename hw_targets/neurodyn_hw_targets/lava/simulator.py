@@ -31,11 +31,15 @@ class Lava(Simulator):
         pid: The leader of the worker's process group.
     """
 
-    def __init__(self, program: Program, *, timeout_s: float = TIMEOUT_S) -> None:
+    def __init__(
+        self, program: Program, *, timeout_s: float = TIMEOUT_S, spare: Worker | None = None
+    ) -> None:
+        """`spare` is a new worker to take over, which was started early so as to be ready sooner."""
         if not 0 < timeout_s <= 1e6:
             raise InputError(f"timeout_s must be above 0 and at most a million seconds, not {timeout_s}")
         self.timeout_s = timeout_s
         self._worker: Worker | None = None
+        self._spare = spare
         self.load(program)
 
     def load(self, program: Program) -> None:
@@ -47,8 +51,8 @@ class Lava(Simulator):
         self._output = (program.output.population, program.output.signal)
         self.reset()
         if self._worker is None or self._worker.closed:
-            self._worker = Worker(self.timeout_s)
-        self.versions, self.pid = self._worker.versions, self._worker.pid
+            self._worker, self._spare = self._spare or Worker(), None
+            self.versions, self.pid = self._worker.await_start(self.timeout_s), self._worker.pid
         self._ask("load", *arrays.values(), description=description, names=list(arrays))
 
     def reset(self) -> None:

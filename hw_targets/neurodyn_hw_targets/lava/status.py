@@ -1,5 +1,6 @@
 """Whether Lava works here, for `neurodyn doctor`."""
 
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from neurodyn_exporters.errors import LavaError
@@ -32,10 +33,9 @@ def lava_status(*, fetch: bool = False) -> LavaStatus:
             "Python that has Lava",
         )
     try:
-        worker = Worker(TIMEOUT_S)
+        with closing(Worker()) as worker:
+            versions = worker.await_start(TIMEOUT_S)
     except LavaError as error:
         return LavaStatus("broken", str(error))
-    worker.close()
-    versions = worker.versions
     detail = f"lava-nc {versions['lava-nc']} on Python {versions['python']}, NumPy {versions['numpy']}"
     return LavaStatus("ready", f"{detail}, from {own_python() or lava_folder()}", versions)

@@ -21,11 +21,10 @@ _LONGEST_TEMP_PATH = 55
 class Worker:
     """Runs standalone/serve.py. Any failure or interruption ends it, and everything that it started.
 
-    Attributes:
-        versions: Of the worker's python, lava-nc, numpy and scipy.
+    It starts up in the background. Call `await_start` once, before the first `ask`.
     """
 
-    def __init__(self, timeout_s: float) -> None:
+    def __init__(self) -> None:
         python, environment = _interpreter()
         temp = tempfile.gettempdir()
         self._socket, far_end = socket.socketpair()
@@ -35,9 +34,12 @@ class Worker:
             scratch = temp if len(os.fsencode(temp)) <= _LONGEST_TEMP_PATH else "/tmp"
             self._process = Supervised([python, SCRIPTS / "serve.py"], scratch, environment, far_end.fileno())
         self.pid = self._process.pid
+
+    def await_start(self, timeout_s: float) -> dict[str, str]:
+        """The versions of the worker's python, lava-nc, numpy and scipy."""
         advice = f"check {OWN_PYTHON}" if own_python() else f"delete {lava_folder()} to fetch it again"
         with self._watchdog(timeout_s, "did not start", advice):
-            self.versions: dict[str, str] = self._reply()[0]
+            return self._reply()[0]
 
     def ask(self, request: str, arrays: Sequence[Array], timeout_s: float, **options: Any) -> list[Array]:
         """Call a method of serve.py's `Server`. `timeout_s` limits the wait for each sign of progress."""
