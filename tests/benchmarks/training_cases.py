@@ -89,7 +89,7 @@ CASES = (
     dense((200, 40, 24, 10), steps=25, batch=50, times_plain=12),
     wide(steps=30, batch=32, times_plain=5, unrolled_steps=30),
     wide(steps=5, batch=32, times_plain=5),
-    wide(steps=30, batch=256),
+    wide(steps=30, batch=256, times_plain=5),
     dense((700, 256, 256, 20), steps=100, batch=64, density=0.05, times_plain=3),
     dense((784, 300, 200, 10), steps=80, batch=48, density=0.1, times_plain=3),
     dense((40, 64, 10), steps=2000, batch=8, density=0.1),
