@@ -125,7 +125,7 @@ def lstm_step_back(
     d_drive: Address,
     width: int,
 ) -> None:
-    """The gradient of `lstm_step`. `to_hidden` and `to_cell` come from the next step; `to_cell` is passed on."""
+    """The gradient of `lstm_step`. `to_hidden` and `to_cell` come from the next step; `to_cell` goes on."""
     for n in range(0, width, LANES):
         count = width - n
         d_h, tanh_c = load(d_hidden, n, count) + load(to_hidden, n, count), load(squashed, n, count)
