@@ -121,6 +121,11 @@ def _adopt_decays(modules: dict[str, nn.Module], program: Program) -> None:
                 decay.data.copy_(decay.new_tensor(values[first]).reshape(decay.shape))
 
 
+def _use_stored_statistics(norm: nn.Module, _: Any) -> None:
+    """They are what is deployed. The trainer's mode would normalise by each batch's instead."""
+    norm.eval()
+
+
 @contextmanager
 def _frozen_scales(model: nn.Module) -> Iterator[None]:
     import snntorch
@@ -129,8 +134,8 @@ def _frozen_scales(model: nn.Module) -> Iterator[None]:
         for module in model.modules():
             is_norm = isinstance(module, nn.modules.batchnorm._BatchNorm)
             if is_norm:
-                stack.callback(setattr, module, "momentum", module.momentum)
-                setattr(module, "momentum", 0.0)  # noqa: B010
+                stack.callback(module.train, module.training)
+                stack.enter_context(module.register_forward_pre_hook(_use_stored_statistics))
             if is_norm or isinstance(module, snntorch.SpikingNeuron):
                 for parameter in module.parameters(recurse=False):
                     stack.callback(parameter.requires_grad_, parameter.requires_grad)

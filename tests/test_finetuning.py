@@ -45,13 +45,21 @@ def test_a_users_model_ends_on_the_targets_grid_and_scores_better_there(task):
     model = convolutional_model()
     nd.train_model(model, task, nd.ClassifierSettings(epochs=4, learning_rate=0.02))
     names, (rough, before) = set(model.state_dict()), deployed()
-    nd.finetune(model, task, target=THREE_BITS, settings=nd.ClassifierSettings(epochs=3))
+    nd.finetune(model, task, target=THREE_BITS, settings=nd.ClassifierSettings(epochs=10))
     tuned, after = deployed()
     assert weight_error(tuned) < 1e-6 < 1e-2 < weight_error(rough)
     assert set(model[6].beta.tolist()) <= {*(np.arange(8) / 8), 4095 / 4096}
     assert after > before
     assert (set(model.state_dict()), type(model[0]), model[1].momentum) == (names, nn.Conv2d, 0.1)
     assert all(parameter.requires_grad for parameter in model.parameters())
+
+
+def test_batch_norm_is_tuned_with_the_statistics_that_are_deployed(task):
+    model, modes = convolutional_model(), set()
+    model[1].register_forward_hook(lambda norm, x, y: modes.add(norm.training) if y.requires_grad else None)
+    nd.finetune(model, task, target=THREE_BITS, settings=nd.ClassifierSettings(epochs=1))
+    assert modes == {False}
+    assert model[1].training
 
 
 class OwnLoop(nn.Module):
