@@ -28,6 +28,7 @@ _START = (
     "serve(int(sys.argv[1]), int(sys.argv[2]))"
 )
 _STDERR = 2
+_DYING_SECONDS = 10.0  # On a busy machine, Python exits well after it has closed its channel.
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class Pool:
         except (EOFError, OSError):
             with self._lock:
                 self._busy.remove(process)
-            return Failure(_cause_of_death(process.close()))
+            return Failure(_cause_of_death(process.close(_DYING_SECONDS)))
         with self._lock:
             self._busy.remove(process)
             self._idle.append(process)
@@ -143,11 +144,11 @@ class _Process:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._child.pid, signal.SIGKILL)
 
-    def close(self) -> int:
+    def close(self, grace_seconds: float = 0.2) -> int:
         """End the process and all that it started, and return its exit code."""
         self.hang_up()
         with suppress(subprocess.TimeoutExpired):
-            self._child.wait(timeout=0.2)  # One that is exiting already should keep its own exit code.
+            self._child.wait(grace_seconds)  # One that is exiting already should keep its own exit code.
         self.kill()
         self._lifeline.close()
         return self._child.wait()
