@@ -95,7 +95,9 @@ def test_a_users_model_trains_on_sequences_of_any_length():
     assert task.evaluate(Policy(model, over_time(model), task.sample(), CPU)).scores.mean() > 0.9
 
 
-def test_a_users_policy_trains_as_its_sequential_twin_does():
+def test_a_users_policy_trains_as_its_sequential_twin_does(monkeypatch):
+    # The fused actor would draw the twin's exploration in another order.
+    monkeypatch.setattr("neurodyn.rl.learner.read_stages", lambda model: None)
     with seeded(0):
         model = Explicit(4, 2)
     twin, settings = Architecture((4,), (32,), 2, 0.5, spiking_output=False).build(0), ReinforceSettings(30)
